@@ -29,7 +29,8 @@ speed: peers
 	$(BIN)/probegym speed
 
 reproduce: .venv/installed
-	$(BIN)/python -m probegym.benchmarks.reproduce out/reproduce
+	$(BIN)/python -m probegym.benchmarks.reproduce out/reproduce $(STUDIES)
+	$(if $(STUDIES),,$(BIN)/probegym stem train --out out/reproduce/analyst)
 
 # CI sets CONSTRAINTS to its pinned versions.
 .venv/installed: pyproject.toml $(CONSTRAINTS)

@@ -1,4 +1,7 @@
-"""`make reproduce`: the long studies, as Markdown tables. A rerun skips the finished cases."""
+"""`make reproduce`: the long studies, as Markdown tables. A rerun skips the finished cases.
+
+Names after the folder choose some of the studies.
+"""
 
 import json
 import re
@@ -6,13 +9,13 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from probegym.benchmarks.stem.studies import STUDIES
+from probegym.benchmarks.stem import studies, world_studies
 from probegym.physics.files import write_text
 
 
-def reproduce(out: Path, studies: Mapping[str, Mapping[str, Callable[[], dict[str, str]]]]) -> None:
+def reproduce(out: Path, chosen: Mapping[str, Mapping[str, Callable[[], dict[str, str]]]]) -> None:
     """Write `<study>.md` for each study. Delete the folder to start afresh."""
-    for study, cases in studies.items():
+    for study, cases in chosen.items():
         rows = {}
         for name, run in cases.items():
             path = out / study / (re.sub(r"\W+", "_", name) + ".json")
@@ -29,4 +32,5 @@ def reproduce(out: Path, studies: Mapping[str, Mapping[str, Callable[[], dict[st
 
 
 if __name__ == "__main__":
-    reproduce(Path(sys.argv[1]), STUDIES)
+    every = studies.STUDIES | world_studies.STUDIES
+    reproduce(Path(sys.argv[1]), {name: every[name] for name in sys.argv[2:] or every})

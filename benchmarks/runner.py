@@ -1,5 +1,6 @@
 """Running an agent over seeds, on all cores or cards."""
 
+import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -7,9 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from probegym.benchmarks.agents import Agent, AgentLike, make_agent
@@ -25,6 +28,15 @@ from probegym.physics.seeds import check_seed
 FORMAT, FORMAT_VERSION = "probegym/evaluation", 1
 MAX_EPISODES = 1_000_000
 _CARD_BATCH = 512
+
+
+class Run(NamedTuple):
+    """One agent's episodes. `answers` are fingerprints of their final findings."""
+
+    scores: Any
+    status: Any
+    summary: Any
+    answers: Any
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,7 @@ class Evaluation:
             str(flag.name).lower(): int(np.count_nonzero(self.status & flag)) for flag in Status
         }
         return {
+            **{key: self.setup[key] for key in ("protocol",) if key in self.setup},
             "n": len(self.scores),
             "mean": self.mean,
             "ci95": self.ci95,
@@ -84,20 +97,8 @@ def evaluate(
     if path is not None:
         _refuse_to_replace(path, setup)
 
-    executor = Executor()
-    size = 1 if executor.on_cpu else min(_CARD_BATCH, len(seeds))
-    groups = (seeds[i : i + size] for i in range(0, len(seeds), size))
-    batches = (
-        make_instances(task, split, group + group[-1:] * (size - len(group))) for group in groups
-    )
-    parts = []
-    for part in executor.map(_run_to_the_end, batches, task.env, made):
-        parts.append(part)
-        if progress is not None:
-            progress(min(size * len(parts), len(seeds)), len(seeds))
-    result = Evaluation(
-        setup, *jax.tree.map(lambda *rows: np.concatenate(rows)[: len(seeds)], *parts)
-    )
+    (run,) = run_agents(task, [made], seeds, split, progress)
+    result = Evaluation(setup, run.scores, run.status, run.summary)
     if (void := result.status & Status.RENDER_OVERFLOW).any():
         raise InputError(
             f"Seed {seeds[void.argmax()]} has more defects in a tile than can be drawn. Omit it."
@@ -110,6 +111,7 @@ def evaluate(
             "versions": {package: version(package) for package in ("probegym", "jax", "numpy")},
             "device": jax.local_devices()[0].device_kind,
             "setup": setup,
+            "analyst": _described(made.analyst or getattr(task.env, "analyst", None)),
             **result.headline(),
             "status": result.status.tolist(),
             "summary": {key: values.tolist() for key, values in result.summary.items()},
@@ -118,17 +120,68 @@ def evaluate(
     return result
 
 
-def _run_to_the_end(env: Env, agent: Agent, instances: Instance) -> tuple[Any, Any, Any]:
+def run_agents(
+    task: Task,
+    agents: Sequence[Agent],
+    seeds: Sequence[int],
+    split: str,
+    progress: Progress | None = None,
+    dark: bool = False,
+) -> list[Run]:
+    """Each agent on every seed. An instance is made once, for all of them."""
+    if not agents:
+        return []
+    executor, seeds = Executor(), list(seeds)
+    size = 1 if executor.on_cpu else min(_CARD_BATCH, len(seeds))
+    groups = (seeds[i : i + size] for i in range(0, len(seeds), size))
+    batches = (
+        make_instances(task, split, group + group[-1:] * (size - len(group)), dark)
+        for group in groups
+    )
+
+    def run_all(env: Env, agents: Sequence[Agent], instances: Instance) -> list[Any]:
+        instances = jax.device_put(instances)
+        return [_run_to_the_end(env, agent, instances) for agent in agents]
+
+    parts = []
+    for part in executor.map(run_all, batches, task.env, agents):
+        parts.append(part)
+        if progress is not None:
+            progress(min(size * len(parts), len(seeds)), len(seeds))
+    joined: list[Any] = jax.tree.map(lambda *rows: np.concatenate(rows)[: len(seeds)], *parts)
+    return joined
+
+
+def _run_to_the_end(env: Env, agent: Agent, instances: Instance) -> Run:
     """The long horizon is slower, and only agents that take many free actions need it."""
     results = _run(env, agent, instances, env.horizon)
-    short = (np.asarray(results[1]) & Status.CUT_SHORT).any()
+    short = (np.asarray(results.status) & Status.CUT_SHORT).any()
     return _run(env, agent, instances, env.longest) if short else results
 
 
 @chunk_jit
-def _run(env: Env, agent: Agent, instances: Instance, horizon: int) -> tuple[Any, Any, Any]:
+def _run(env: Env, agent: Agent, instances: Instance, horizon: int) -> Run:
     result = run_episodes(env, instances, agent.policy, agent.analyst, horizon=horizon)
-    return result.scores, result.status, result.summary
+    answers = jax.vmap(_fingerprint)(result.findings)
+    return Run(result.scores, result.status, result.summary, answers)
+
+
+def _fingerprint(findings: Any) -> jax.Array:
+    """Equal for findings that agree to two decimals, and otherwise almost never."""
+    values = jnp.concatenate(
+        [jnp.ravel(leaf).astype(jnp.float32) for leaf in jax.tree.leaves(findings)]
+    )
+    weights = np.random.default_rng(0).integers(2**31, size=len(values), dtype=np.int32)
+    return jnp.sum(jnp.round(100 * values).astype(jnp.int32) * weights)
+
+
+def _described(analyst: Any) -> dict[str, str] | None:
+    """Its kind, and a digest of its weights and other numbers."""
+    if analyst is None:
+        return None
+    numbers = (leaf for leaf in jax.tree.leaves(analyst) if eqx.is_array_like(leaf))
+    digest = hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in numbers))
+    return {"kind": type(analyst).__name__, "digest": digest.hexdigest()[:16]}
 
 
 def _refuse_to_replace(path: Path, setup: dict[str, Any], scores: np.ndarray | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import abc
 from enum import IntFlag
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -25,7 +25,7 @@ class Status(IntFlag):
 
 
 class Timestep(eqx.Module):
-    """The outcome of a step. An episode's rewards add up to its score."""
+    """The outcome of a step. By default an episode's rewards add up to its score."""
 
     observation: Any
     reward: Float[Array, ""]
@@ -46,9 +46,10 @@ class Instance(eqx.Module):
 
 
 class Env(eqx.Module):
-    """Pure functions of one episode. The environment itself holds nothing secret.
+    """Pure functions of one episode.
 
-    The truth lives in the state, which agents never see. A finished episode freezes: `step` then
+    The truth lives in the state, which agents never see; only what all instances share may be kept
+    here, out of `public`. A finished episode freezes: `step` then
     changes nothing.
     """
 
@@ -57,6 +58,10 @@ class Env(eqx.Module):
     longest: int = eqx.field(static=True)
     """The most actions that any episode can take."""
 
+    def public(self) -> Self:
+        """What an agent may be built from."""
+        return self
+
     @abc.abstractmethod
     def reset(self, instance: Instance, key: Array) -> tuple[Any, Any]:
         """The first state and observation."""
@@ -64,6 +69,10 @@ class Env(eqx.Module):
     @abc.abstractmethod
     def step(self, state: Any, action: Any) -> tuple[Any, Timestep]:
         """Carry out an action."""
+
+    def checked(self, findings: Any) -> Any:
+        """Findings in the form that the state holds. Malformed ones raise `InputError`."""
+        return findings
 
     @abc.abstractmethod
     def report(self, state: Any, findings: Any) -> tuple[Any, Float[Array, ""]]:

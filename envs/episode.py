@@ -1,6 +1,7 @@
 """One episode, stepped from the host."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -9,6 +10,26 @@ from probegym.envs.core import Env, Instance, Status, Timestep
 from probegym.envs.task import Task, make_instance, make_task
 from probegym.oracle.verdict import Verdict
 from probegym.physics.errors import unknown_name
+from probegym.physics.executor import join_arrays, split_arrays
+
+T = TypeVar("T")
+
+
+def env_jit(function: Callable[..., T], donate: bool = False) -> Callable[..., T]:
+    """Compile `function(env, state, ...)`. What in `env` is no array, such as a user's analyst
+    function, is static. With `donate`, the state's buffers are reused."""
+
+    def call(rest: Any, arrays: list[Any], *args: Any) -> T:
+        return function(join_arrays(arrays, rest), *args)
+
+    compiled = jax.jit(call, static_argnums=0, donate_argnums=(2,) if donate else ())
+
+    def run(env: Env, *args: Any) -> T:
+        arrays, rest = split_arrays(env)
+        result: T = compiled(rest, arrays, *args)
+        return result
+
+    return run
 
 
 def start(env: Env, instance: Instance) -> tuple[Any, Any]:
@@ -21,8 +42,13 @@ def advance(env: Env, state: Any, action: Any) -> tuple[Any, Timestep]:
     return env.step(state, action)
 
 
-_start = jax.jit(start)
-_advance = jax.jit(advance, donate_argnums=1)
+@env_jit
+def _report(env: Env, state: Any, findings: Any) -> tuple[Any, Any]:
+    return env.report(state, findings)
+
+
+_start = env_jit(start)
+_advance = env_jit(advance, donate=True)
 
 
 class Reply(NamedTuple):
@@ -62,6 +88,12 @@ class Episode:
         copied: Timestep = to_host(timestep)
         self.observation = copied.observation
         return copied
+
+    def report(self, findings: Any) -> float:
+        """Replace the findings, and return the reward. Malformed ones raise and change nothing."""
+        env = self.task.env
+        self._state, reward = _report(env, self._state, env.checked(findings))
+        return float(reward)
 
     def verdict(self) -> Verdict:
         """The grade so far. It is for the experimenter, not the agent."""

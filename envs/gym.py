@@ -1,5 +1,6 @@
 """The Gymnasium adapters, one `Env` and one `VectorEnv` for all suites."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +12,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from probegym.envs.core import Env, Instance
-from probegym.envs.episode import Episode, advance, start, to_host
-from probegym.envs.task import Task, check_split, make_instance, make_instances, make_task
+from probegym.envs.episode import Episode, advance, env_jit, start, to_host
+from probegym.envs.task import Task, make_instance, make_instances, make_task
 from probegym.physics.errors import InputError
-from probegym.physics.seeds import SEED_LIMIT, check_seed
+from probegym.physics.seeds import SEED_LIMIT, check_seed, check_split
 
-_start_all = jax.jit(jax.vmap(start, (None, 0)))
-_advance_all = jax.jit(jax.vmap(advance, (None, 0, 0)), donate_argnums=1)
+_start_all = env_jit(jax.vmap(start, (None, 0)))
+_advance_all = env_jit(jax.vmap(advance, (None, 0, 0)), donate=True)
 
 
 class GymEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
@@ -140,7 +141,7 @@ class GymVectorEnv(VectorEnv[dict[str, Any], dict[str, Any], np.ndarray]):
         return shown, info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 
 
-@jax.jit(donate_argnums=1)
+@functools.partial(env_jit, donate=True)
 def _restart(env: Env, states: Any, index: Any, instance: Instance) -> tuple[Any, Any]:
     state, observation = start(env, instance)
     return jax.tree.map(lambda rows, row: rows.at[index].set(row), states, state), observation

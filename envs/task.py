@@ -3,6 +3,7 @@
 import abc
 import functools
 import importlib
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -13,11 +14,15 @@ import numpy as np
 from probegym.envs.core import Env, Instance
 from probegym.envs.tools import Tool
 from probegym.physics.errors import InputError, unknown_name
-from probegym.physics.seeds import check_seed, host_stream
+from probegym.physics.seeds import check_seed, check_split, host_stream, truth_stream
 from probegym.physics.settings import Settings
 
-TASKS = {"stem/defect_census": "probegym.envs.stem.task:DefectCensus"}
-SPLITS = ("train", "heldout")
+TASKS = {
+    "stem/defect_census": "probegym.envs.stem.task:DefectCensus",
+    "stem/phase_mapping": "probegym.envs.stem.task:PhaseMapping",
+    "stem/targeted": "probegym.envs.stem.task:Targeted",
+    "stem/particle_census": "probegym.envs.stem.task:ParticleCensus",
+}
 
 
 class Task(abc.ABC):
@@ -35,8 +40,12 @@ class Task(abc.ABC):
     def __init__(self, /, **settings: Any) -> None: ...
 
     @abc.abstractmethod
-    def draw(self, generator: np.random.Generator) -> Any:
-        """The truth of one instance, as NumPy arrays whose shapes depend only on the settings."""
+    def draw(self, generator: np.random.Generator, dark: bool = False) -> Any:
+        """The truth of one instance, as NumPy arrays whose shapes depend only on the settings.
+
+        A `dark` one is for agents that ignore their measurements: it is graded alike, but may
+        leave out what only a measurement needs.
+        """
 
     @abc.abstractmethod
     def spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
@@ -50,6 +59,11 @@ class Task(abc.ABC):
     def to_gym(self, observation: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """An observation as Gymnasium's, and what else of it goes into `info`."""
 
+    @property
+    def label(self) -> str:
+        """The name to show beside a result."""
+        return self.name
+
     def record(self) -> dict[str, Any]:
         """What defines the task, as plain values."""
         return {
@@ -59,13 +73,14 @@ class Task(abc.ABC):
         }
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Task) and (self.name, self.settings) == (
-            other.name,
-            other.settings,
-        )
+        return isinstance(other, Task) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash((self.name, self.settings))
+        return hash(self._identity)
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        return json.dumps(self.record())
 
 
 def task_class(name: str) -> type[Task]:
@@ -86,32 +101,30 @@ def make_task(task: str | Task, /, **settings: Any) -> Task:
     return task
 
 
-def check_split(split: str) -> str:
-    if split not in SPLITS:
-        raise unknown_name("split", split, SPLITS)
-    return split
-
-
-def make_instance(task: str | Task, split: str = "train", seed: int = 0) -> Instance:
+def make_instance(
+    task: str | Task, split: str = "train", seed: int = 0, dark: bool = False
+) -> Instance:
     """The instance of a seed. The two splits draw from unrelated streams."""
-    return _instance(make_task(task), check_split(split), check_seed(seed))
+    return _instance(make_task(task), check_split(split), check_seed(seed), dark)
 
 
-def make_instances(task: str | Task, split: str = "train", seeds: Iterable[int] = (0,)) -> Instance:
+def make_instances(
+    task: str | Task, split: str = "train", seeds: Iterable[int] = (0,), dark: bool = False
+) -> Instance:
     """The instances of some seeds, stacked along a first axis."""
     task = make_task(task)
-    instances = [make_instance(task, split, seed) for seed in seeds]
+    instances = [make_instance(task, split, seed, dark) for seed in seeds]
     if not instances:
         raise InputError("There are no seeds. Give at least one.")
     stacked: Instance = jax.tree.map(lambda *leaves: np.stack(leaves), *instances)
     return stacked
 
 
-@functools.lru_cache(maxsize=1024)
-def _instance(task: Task, split: str, seed: int) -> Instance:
+@functools.lru_cache(maxsize=256)
+def _instance(task: Task, split: str, seed: int, dark: bool) -> Instance:
     # The key is drawn apart from the truth, so that knowing one says nothing of the other.
     key_data = host_stream(seed, split, "episode").integers(2**32, size=2, dtype=np.uint32)
-    instance = Instance(task.draw(host_stream(seed, split, "truth")), key_data)
+    instance = Instance(task.draw(truth_stream(seed, split), dark), key_data)
     for leaf in jax.tree.leaves(instance):
         if isinstance(leaf, np.ndarray):
             leaf.flags.writeable = False

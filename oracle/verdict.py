@@ -27,6 +27,8 @@ class Verdict:
 
     checks: tuple[Check, ...]
     score: float | None = None
+    protocol: str | None = None
+    """The rules that it was graded under, where a task has several."""
 
     @property
     def passed(self) -> bool:
@@ -37,6 +39,7 @@ class Verdict:
         return {
             "passed": self.passed,
             "score": self.score,
+            **({"protocol": self.protocol} if self.protocol else {}),
             "checks": [asdict(c) for c in self.checks],
         }
 

@@ -40,11 +40,7 @@ def chunk_jit(function: Callable[P, T]) -> Callable[P, T]:
     """
 
     def call(arrays: list[Any], rest: Any) -> T:
-        structure, others = rest
-        leaves = [
-            other if array is None else array for array, other in zip(arrays, others, strict=True)
-        ]
-        args, kwargs = jax.tree.unflatten(structure, leaves)
+        args, kwargs = join_arrays(arrays, rest)
         return function(*args, **kwargs)
 
     call.__name__ = function.__name__
@@ -53,13 +49,24 @@ def chunk_jit(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def compiled(*args: P.args, **kwargs: P.kwargs) -> T:
-        leaves, structure = jax.tree.flatten((args, kwargs))
-        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
-        others = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
-        result: T = (nested if is_traced(arrays) else alone)(arrays, (structure, others))
+        arrays, rest = split_arrays((args, kwargs))
+        result: T = (nested if is_traced(arrays) else alone)(arrays, rest)
         return result
 
     return compiled
+
+
+def split_arrays(tree: Any) -> tuple[list[Any], Any]:
+    """A tree's arrays, and the hashable rest of it. Quicker than `eqx.partition`."""
+    leaves, structure = jax.tree.flatten(tree)
+    arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+    return arrays, (structure, tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves))
+
+
+def join_arrays(arrays: list[Any], rest: Any) -> Any:
+    structure, others = rest
+    leaves = [other if a is None else a for a, other in zip(arrays, others, strict=True)]
+    return jax.tree.unflatten(structure, leaves)
 
 
 def is_traced(tree: Any) -> bool:

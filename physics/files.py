@@ -31,6 +31,16 @@ def check_writable(folder: str | os.PathLike[str]) -> None:
         )
 
 
+def check_distinct(target: str | os.PathLike[str], *inputs: object) -> None:
+    """Refuse to write a result over a file that it is made from."""
+    for source in inputs:
+        if (
+            isinstance(source, str | os.PathLike)
+            and Path(source).resolve() == Path(target).resolve()
+        ):
+            raise InputError(f"Writing {target} would replace an input. Choose another name.")
+
+
 def write_text(target: str | os.PathLike[str], text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_path(target) as scratch:

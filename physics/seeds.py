@@ -7,9 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from probegym.physics.errors import InputError
+from probegym.physics.errors import InputError, unknown_name
 
 SEED_LIMIT = 2**32
+SPLITS = ("train", "heldout")
 
 
 def check_seed(seed: int) -> int:
@@ -37,6 +38,17 @@ def host_stream(seed: int, *parts: str | int) -> np.random.Generator:
     """A NumPy generator for a seed and a purpose."""
     spawn_key = tuple(_number(part) for part in parts)
     return np.random.default_rng(np.random.SeedSequence(check_seed(seed), spawn_key=spawn_key))
+
+
+def check_split(split: str) -> str:
+    if split not in SPLITS:
+        raise unknown_name("split", split, SPLITS)
+    return split
+
+
+def truth_stream(seed: int, split: str) -> np.random.Generator:
+    """What an instance's hidden truth is drawn from. The two splits are unrelated."""
+    return host_stream(seed, check_split(split), "truth")
 
 
 def _number(part: str | int) -> int:

@@ -9,11 +9,17 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
+    from probegym.analysts.stem.analysis import analyse as analyse
     from probegym.analysts.stem.columns import ColumnAnalyst as ColumnAnalyst
+    from probegym.analysts.stem.heuristic import HeuristicAnalyst as HeuristicAnalyst
+    from probegym.analysts.stem.networks import Widths as Widths
+    from probegym.analysts.stem.trained import TrainedAnalyst as TrainedAnalyst
+    from probegym.analysts.stem.training import train as train
     from probegym.benchmarks.agents import Agent as Agent
     from probegym.benchmarks.agents import make_agent as make_agent
     from probegym.benchmarks.catalogue import catalogue as catalogue
     from probegym.benchmarks.demo import demo as demo
+    from probegym.benchmarks.gate import audit as audit
     from probegym.benchmarks.runner import evaluate as evaluate
     from probegym.benchmarks.speed.run import speed as speed
     from probegym.envs.core import Status as Status
@@ -37,13 +43,23 @@ if TYPE_CHECKING:
     from probegym.physics.stem.simulation import simulate as simulate
     from probegym.physics.stem.specimen import Specimen as Specimen
     from probegym.physics.stem.specimen import make_specimen as make_specimen
+    from probegym.physics.stem.worlds.saving import import_image as import_image
+    from probegym.physics.stem.worlds.saving import make_world as make_world
+    from probegym.physics.stem.worlds.saving import save_world as save_world
+    from probegym.physics.stem.worlds.world_file import read_world as read_world
     from probegym.physics.structures.read import read_structure as read_structure
 
 _PUBLIC = {
+    "analysts.stem.analysis": "analyse",
     "analysts.stem.columns": "ColumnAnalyst",
+    "analysts.stem.heuristic": "HeuristicAnalyst",
+    "analysts.stem.networks": "Widths",
+    "analysts.stem.trained": "TrainedAnalyst",
+    "analysts.stem.training": "train",
     "benchmarks.agents": "Agent make_agent",
     "benchmarks.catalogue": "catalogue",
     "benchmarks.demo": "demo",
+    "benchmarks.gate": "audit",
     "benchmarks.runner": "evaluate",
     "benchmarks.speed.run": "speed",
     "envs.core": "Status",
@@ -59,6 +75,8 @@ _PUBLIC = {
     "physics.stem.microscope": "Microscope Numerics Scan",
     "physics.stem.simulation": "Simulation simulate",
     "physics.stem.specimen": "Specimen make_specimen",
+    "physics.stem.worlds.saving": "import_image make_world save_world",
+    "physics.stem.worlds.world_file": "read_world",
     "physics.structures.read": "read_structure",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}

@@ -12,7 +12,7 @@ from probegym.cli import app
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TOO_LONG = ("probegym speed", "probegym demo")
+TOO_LONG = ("probegym speed", "probegym demo", "probegym audit", "probegym stem train")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -55,6 +55,20 @@ def prism(
     return _configured(work, library)
 
 
+def thermal_cell(path: str, configurations: int) -> Work:
+    """For testing analysts: one period of a crystal at the Nyquist step."""
+
+    def work() -> Any:
+        phonons = abtem.FrozenPhonons(ase.io.read(path), configurations, 0.07, seed=0)
+        potential = abtem.Potential(phonons, sampling=0.05, slice_thickness=2.1)
+        matrix = abtem.SMatrix(potential=potential, interpolation=2, **_BEAM)
+        side = int(potential.extent[0] / 0.29)
+        detector = {"detectors": abtem.AnnularDetector(68, 160)}
+        return _image(matrix.scan(**_scan(potential, side) | detector))
+
+    return _configured(work, "fftw-measure")
+
+
 def aberrated(path: str, side: int, detectors: list[list[float]], **probe: Any) -> Work:
     """For accuracy checks: any probe, and several detectors."""
 

@@ -1,4 +1,4 @@
-"""The STEM comparisons: beside abTEM, beside NumPy, by area and by interface."""
+"""The comparisons of STEM images: beside abTEM, beside NumPy and by area."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ from probegym.benchmarks.statistics import relative_l2
 from probegym.benchmarks.stem.crystals import strontium_titanate
 from probegym.oracle.verdict import check
 
-_OURS = Path(__file__).with_name("stem_jobs.py")
+OURS = Path(__file__).with_name("stem_jobs.py")
 _PEER = Path(__file__).with_name("abtem_jobs.py")
 _NO_PEER = (
     "abTEM was not timed: run `make peers`, or set PROBEGYM_ABTEM_PYTHON to a Python that has it."
@@ -37,7 +37,7 @@ def multislice(quick: bool) -> Comparison:
     """The same static job on both sides: 480² grid, 20 slices, 32 × 32 probes."""
     result, side = Comparison(), 4 if quick else 32
     with _specimen(5) as path:
-        with Worker(_OURS) as worker:
+        with Worker(OURS) as worker:
             ours, image = worker.time(
                 f"probegym multislice, {side}² probes",
                 "image",
@@ -65,7 +65,7 @@ def thermal(quick: bool) -> Comparison:
     """A thermal 64 × 64 image: the absorptive model beside abTEM's PRISM with 12 configurations."""
     result, side, configurations = Comparison(), 8 if quick else 64, 1 if quick else 12
     with _specimen(5) as path:
-        with Worker(_OURS) as worker:
+        with Worker(OURS) as worker:
             ours, image = worker.time(
                 f"probegym absorptive, {side}² pixels",
                 "image",
@@ -138,7 +138,7 @@ def thermal(quick: bool) -> Comparison:
 def prism(quick: bool) -> Comparison:
     """PRISM beside our multislice on a static 64 × 64 scan, both at their defaults."""
     images, result = [], Comparison()
-    with _specimen(5) as path, Worker(_OURS) as worker:
+    with _specimen(5) as path, Worker(OURS) as worker:
         for method in ("prism", "multislice"):
             timing, image = worker.time(
                 f"probegym {method}",
@@ -164,7 +164,7 @@ def area(quick: bool) -> Comparison:
     result = Comparison()
     for method, per_cell in {"multislice": 4, "prism": 13, "absorptive": 13}.items():
         for cells in (5, 6 if quick else 16):
-            with _specimen(cells) as path, Worker(_OURS) as worker:
+            with _specimen(cells) as path, Worker(OURS) as worker:
                 job = {"path": path, "side": cells * (1 if quick else per_cell), "method": method}
                 static = {} if method == "absorptive" else {"phonons": 0}
                 result.timings.append(
@@ -189,7 +189,7 @@ def area(quick: bool) -> Comparison:
 def poisson(quick: bool) -> Comparison:
     """A million counts on one core beside NumPy, at several rates and at all of them mixed."""
     result = Comparison()
-    with Worker(_OURS, one_core=True) as worker:
+    with Worker(OURS, one_core=True) as worker:
         for low, high in [
             (_RATES[0], _RATES[-1]),
             *(() if quick else zip(_RATES, _RATES, strict=True)),
@@ -208,34 +208,7 @@ def poisson(quick: bool) -> Comparison:
     return result
 
 
-def interfaces(quick: bool) -> Comparison:
-    """Whole episodes of 50 tiles through each interface, small and large."""
-    result = Comparison()
-    with Worker(_OURS) as worker:
-        result.timings.append(worker.time("a crystal's responses, once a world", "responses", 0)[0])
-        for count in (2,) if quick else (8, 256):
-            for label, job in {
-                "rollout, tiles only": "acquire",
-                "rollout with analyst": "analyse",
-                "evaluate": "evaluation",
-                "VectorEnv, tiles only": "vector",
-            }.items():
-                result.timings.append(
-                    worker.time(f"{label}, {count} episodes", job, 1, count=count)[0]
-                )
-        result.timings.append(worker.time("Env, tiles only, 1 episode", "single")[0])
-        with TemporaryDirectory() as cache:
-            lines = ["--help"] if quick else ["--help", "eval stem/defect_census --agent random"]
-            timed = [
-                worker.time(f"probegym {line}", "command", words=line.split(), cache=cache)[0]
-                for line in lines
-            ]
-    result.timings += timed
-    result.checks.append(check("seconds for --help", timed[0].seconds, "at_most", 0.5))
-    return result
-
-
-COMPARISONS = {run.__name__: run for run in (multislice, thermal, prism, area, poisson, interfaces)}
+COMPARISONS = {run.__name__: run for run in (multislice, thermal, prism, area, poisson)}
 
 
 @contextmanager

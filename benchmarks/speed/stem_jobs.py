@@ -1,5 +1,7 @@
 """probegym's side of the STEM comparisons. Each job sets up and returns the work to time."""
 
+import math
+import operator
 import os
 import subprocess
 import sys
@@ -12,9 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 
 import probegym as pg
+from probegym.analysts.stem.registry import make_analyst
 from probegym.benchmarks.stem.navigators import Tour
 from probegym.envs.core import Timestep
-from probegym.physics.stem.world import WorldSettings
+from probegym.envs.rollout import run_episodes
+from probegym.physics.executor import chunk_jit
+from probegym.physics.stem.worlds.settings import WorldSettings
 
 Work = Callable[[], Any]
 _TASK = "stem/defect_census"
@@ -41,12 +46,54 @@ def responses() -> Work:
     return lambda: len(WorldSettings().responses().variants)
 
 
-def acquire(count: int) -> Work:
-    return _rollout(count, None)
+def acquire(count: int, world: str = "srtio3") -> Work:
+    """One compiled call."""
+    env, instances, policy = _episodes(count, world)
+    return lambda: float(pg.rollout(env, instances, policy, keep=_brightness).trajectory.sum())
+
+
+def acquire_spread(count: int, world: str, analyst: str | None = None) -> Work:
+    """An episode at a time on each core, as `evaluate` does."""
+    env, instances, policy = _episodes(count, world)
+    reader = None if analyst is None else make_analyst(analyst, env.field)
+    each = [jax.tree.map(operator.itemgetter(slice(i, i + 1)), instances) for i in range(count)]
+    return lambda: float(sum(pg.Executor().map(_summed, each, env, policy, reader)))
+
+
+def numpy_acquire(count: int, world: str) -> Work:
+    """Noise alone, on 50 stored tiles of the same world at the same dose."""
+    made, generator = pg.make_world(world, 0, "heldout"), np.random.default_rng(0)
+    centres = made.field.centre_nm(generator.permutation(math.prod(made.field.grid))[:50])
+    render = jax.jit(type(made).render)
+    tiles = [np.asarray(render(made.lean(), at, np.float32(0.02))[0]) for at in centres]
+
+    def work() -> float:
+        noisy = (generator.poisson(400 * tile) / 400 for _ in range(count) for tile in tiles)
+        return float(sum(tile[0, 0] for tile in noisy))
+
+    return work
 
 
 def analyse(count: int) -> Work:
-    return _rollout(count, pg.ColumnAnalyst())
+    env, instances, policy = _episodes(count, "srtio3")
+    analyst = pg.TrainedAnalyst(env.field)
+    return lambda: float(pg.rollout(env, instances, policy, analyst).scores.sum())
+
+
+def one_tile(world: str) -> Work:
+    """The whole trained analyst on 50 tiles, one call each."""
+    env, instances, policy = _episodes(1, world)
+    kept = pg.rollout(env, instances, policy, keep=lambda _, step: step.observation).trajectory
+    seen = [jax.tree.map(operator.itemgetter((0, step)), kept) for step in range(50)]
+    analyst, call = pg.TrainedAnalyst(env.field), jax.jit(pg.TrainedAnalyst.__call__)
+
+    def work() -> int:
+        memory = analyst.initial(jax.random.key(0))
+        for observation in seen:
+            memory, findings = jax.block_until_ready(call(analyst, memory, observation))
+        return int(findings.valid.sum())
+
+    return work
 
 
 def evaluation(count: int) -> Work:
@@ -86,12 +133,15 @@ def _brightness(action: Any, timestep: Timestep) -> Any:
     return timestep.observation.frame.tile.sum()
 
 
-def _rollout(count: int, analyst: pg.ColumnAnalyst | None) -> Work:
-    task: Any = pg.make_task(_TASK)
-    instances, policy = pg.make_instances(task, seeds=range(count)), Tour(task.env, shuffled=True)
-    return lambda: float(
-        pg.rollout(task.env, instances, policy, analyst, keep=_brightness).trajectory.sum()
-    )
+def _episodes(count: int, world: str) -> tuple[Any, Any, Tour]:
+    task: Any = pg.make_task("stem/particle_census" if world == "pt" else _TASK, world=world)
+    return task.env, pg.make_instances(task, "heldout", range(count)), Tour(task.env, True)
+
+
+@chunk_jit
+def _summed(env: Any, policy: Tour, analyst: Any, instances: Any) -> Any:
+    result = run_episodes(env, instances, policy, analyst, keep=_brightness)
+    return result.trajectory.sum() + result.scores.sum()
 
 
 def _walk(env: Any, batch: tuple[int, ...]) -> int:

@@ -3,6 +3,8 @@
 from ase import Atoms
 from ase.build import bulk, mx2
 
+from probegym.physics.stem.worlds.materials import builtin_crystal
+
 
 def strontium_titanate() -> Atoms:
     """The cubic cell, with its planes in the middle of two equal slices."""
@@ -15,6 +17,6 @@ def crystal(name: str) -> Atoms:
     if name == "SrTiO3":
         return strontium_titanate()
     if name == "GaN":
-        return bulk("GaN", "wurtzite", a=3.189, c=5.185, u=0.377)
+        return builtin_crystal("gan")
     made: Atoms = mx2("MoS2") if name == "MoS2" else bulk(name, cubic=True)
     return made

@@ -1,5 +1,6 @@
 """The STEM section of the demo: from a crystal to graded episodes."""
 
+import math
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ from probegym.physics.stem.measurement import PIXEL_NM, TILE_PX, FindingType
 from probegym.physics.stem.microscope import Scan
 from probegym.physics.stem.simulation import simulate
 from probegym.physics.stem.specimen import Specimen
-from probegym.physics.stem.world import World
+from probegym.physics.stem.worlds.world import World
 from probegym.physics.structures.read import StructureLike
 
 _SEEDS = range(64)
@@ -45,15 +46,15 @@ def stem_section(structure: StructureLike | None, progress: Progress | None) -> 
         specimen,
         Block(
             "Noisy tiles",
-            f"Four tiles of one episode at {task.env.dose_e_per_a2:g} e/Å². The defects are "
-            f"columns with {' or '.join(responses.describe())}. Rings mark the true ones (blue "
-            "vacancies, orange substitutions), and crosses the findings of the classical analyst.",
+            f"Four tiles of one episode at {task.env.protocol.dose_e_per_a2:g} e/Å². The defects "
+            f"are columns with {' or '.join(responses.describe())}. Rings mark the true ones (blue "
+            "vacancies, orange substitutions), and crosses the findings of the trained analyst.",
             _tiles_figure(world, *episodes["random"]),
         ),
         Block(
             "Scan paths",
-            f"The dose budget buys {task.env.budget:g} of the {world.field.tiles**2:,} tiles. "
-            "Dots are the hidden defects, which cluster along a new line in every world.",
+            f"The dose budget buys {task.env.budget:g} of the {math.prod(world.field.grid):,} "
+            "tiles. Dots are the hidden defects, which cluster along a new line in every world.",
             _paths_figure(world, episodes),
         ),
         Block(
@@ -122,7 +123,7 @@ def _first_episode(task: DefectCensus, name: str) -> tuple[Any, Any]:
 
 def _tiles_figure(world: World, frames: Any, findings: Any) -> Figure:
     held = (
-        (abs(np.asarray(world.defects.positions)[None] - frames.centre_nm[:, None]) < _TILE_NM / 2)
+        (abs(np.asarray(world.marks.positions_nm)[None] - frames.centre_nm[:, None]) < _TILE_NM / 2)
         .all(-1)
         .sum(-1)
     )
@@ -133,7 +134,7 @@ def _tiles_figure(world: World, frames: Any, findings: Any) -> Figure:
         axes.autoscale(False)
         for kind, colour in _COLOURS.items():
             axes.scatter(
-                *world.defects.positions[world.types == kind].T, s=300, fc="none", ec=colour
+                *world.marks.positions_nm[world.marks.types == kind].T, s=300, fc="none", ec=colour
             )
             axes.scatter(
                 *findings.positions_nm[findings.valid & (findings.types == kind)].T,
@@ -146,12 +147,12 @@ def _tiles_figure(world: World, frames: Any, findings: Any) -> Figure:
 
 
 def _paths_figure(world: World, episodes: dict[str, tuple[Any, Any]]) -> Figure:
-    figure, side_nm = Figure((10, 4.8), layout="constrained"), world.field.side_nm
+    figure, side_nm = Figure((10, 4.8), layout="constrained"), world.field.size_nm[0]
     for axes, (name, (frames, _)) in zip(
         figure.subplots(1, len(episodes)), episodes.items(), strict=True
     ):
         for kind, colour in _COLOURS.items():
-            axes.scatter(*world.defects.positions[world.types == kind].T, s=4, c=colour)
+            axes.scatter(*world.marks.positions_nm[world.marks.types == kind].T, s=4, c=colour)
         axes.plot(
             *frames.centre_nm.T,
             color="0.65",

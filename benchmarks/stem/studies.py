@@ -1,4 +1,4 @@
-"""The studies behind the STEM figures in the docs. Each case returns one table row."""
+"""The studies behind the figures on STEM images. Each case returns one table row."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from probegym.benchmarks.runner import evaluate
 from probegym.benchmarks.statistics import relative_l2
 from probegym.benchmarks.stem.crystals import crystal
 from probegym.physics.stem.microscope import Microscope, Scan
@@ -77,16 +76,6 @@ def convergence(name: str, zone: Zone, thickness_nm: float, side: int = 4) -> di
     return {label: f"{error:.2%}" for label, error in row.items()}
 
 
-def navigators(difficulty: str, seeds: int = 256) -> dict[str, str]:
-    """DEC-AUC with its 95% interval, and the analyst's final precision, on held-out worlds."""
-    row = {}
-    for agent in ("raster", "random"):
-        result = evaluate("stem/defect_census", agent, range(seeds), difficulty=difficulty)
-        row[agent] = "{:.3f} ({:.3f} to {:.3f})".format(result.mean, *result.ci95 or ())
-    row["Precision (random)"] = f"{result.summary['precision'].mean():.2f}"
-    return row
-
-
 def _around_heaviest(specimen: Specimen, side: int, **more: Any) -> Scan:
     """A 2.4 Å square with a corner on the heaviest column."""
     x, y, _ = specimen.positions_a[specimen.numbers.argmax()]
@@ -116,5 +105,4 @@ STUDIES: dict[str, dict[str, Callable[[], dict[str, str]]]] = {
         "SrTiO3 [001], 10 nm": partial(convergence, "SrTiO3", (0, 0, 1), 10),
         "Au [001], 5 nm": partial(convergence, "Au", (0, 0, 1), 5),
     },
-    "navigators": {level: partial(navigators, level) for level in ("easy", "medium", "hard")},
 }

@@ -1,7 +1,7 @@
 """The dose-limited microscope as pure functions."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -9,149 +9,183 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from probegym.envs.core import Env, Instance, Status, Timestep
-from probegym.envs.stem.actions import DWELL_RANGE, ZOOM_RANGE, Action, ActionType
+from probegym.envs.stem.actions import Action, ActionType
+from probegym.envs.stem.protocols import Protocol, Shot
 from probegym.kernels.batching import when
-from probegym.kernels.poisson import poisson
-from probegym.oracle.stem.census import Tally
-from probegym.oracle.stem.curve import Curve, area
+from probegym.oracle.stem.curve import THRESHOLD, Curve, area, metrics
+from probegym.oracle.stem.key import Key, Rule, Seen
 from probegym.oracle.verdict import Verdict, check
 from probegym.physics.errors import InputError
 from probegym.physics.seeds import fold
 from probegym.physics.stem.measurement import (
+    MAX_FINDINGS,
     OVERVIEW_CROP_PX,
-    OVERVIEW_PX,
-    PIXEL_NM,
     TILE_PX,
     Field,
     Findings,
-    FindingType,
     Frame,
     Observation,
 )
-from probegym.physics.stem.world import World
+from probegym.physics.stem.realism import Exposures
+from probegym.physics.stem.worlds.world import World
 
 MAX_STEPS = 200
-THRESHOLD = 0.8
-"""The score that the paper calls reaching the threshold."""
-
-_OVERVIEW_DOSE = 1e-3
-"""The share of the reference dose in the free overview: too little to show a defect."""
 _ROUNDING = 1e-4
 
 
 class Truth(eqx.Module):
-    """A world, and how many of its defects an informed navigator would reach."""
+    """A world, and what the task's rule has worked out from it."""
 
     world: World
-    attainable: Float[Array, ""]
+    facts: dict[str, Any]
 
 
 class State(eqx.Module):
-    """`spent` is in units of the reference dose. `closed` is set once the findings are final."""
+    """`spent` is in units of the reference dose, and `grade` is that of the findings.
 
-    truth: Truth
+    `due` says whether the curve takes a point now, and `closed` that the findings are final.
+    `phase_reach` is each tile's squared distance from the declaration that labels it.
+    """
+
+    truth: Truth | None
     key: Array
-    overview: Float[Array, "320 320"]
+    overview: Float[Array, "y x"]
     frame: Frame
     position_nm: Float[Array, "2"]
     spent: Float[Array, ""]
     steps: Int[Array, ""]
-    visited: Bool[Array, "row column"]
+    declarations: Int[Array, ""]
+    seen: Seen
     findings: Findings
-    tally: Tally
+    phase_reach: Any
+    memory: Any
+    grade: dict[str, Array]
     curve: Curve
+    due: Bool[Array, ""]
     terminated: Bool[Array, ""]
     truncated: Bool[Array, ""]
     closed: Bool[Array, ""]
 
 
 class StemEnv(Env):
-    """Defect census. A tile costs dwell × zoom² reference doses, of which there are `budget`."""
+    """A tile costs dwell × zoom² reference doses, of which there are `budget`.
 
-    dose_e_per_a2: Float[Array, ""]
-    budget: Float[Array, ""]
+    `analyst`, if any, reads every tile within the step. `stored` is the truth of a world file,
+    which all episodes share.
+    """
+
     field: Field = eqx.field(static=True)
+    budget: Float[Array, ""]
+    protocol: Protocol
+    rule: Rule
+    maps_phases: bool = eqx.field(static=True)
+    final_reward: bool = eqx.field(static=True)
+    analyst: Any
+    stored: Truth | None
+
+    def public(self) -> Self:
+        return dataclasses.replace(self, stored=None)
 
     def reset(self, instance: Instance, key: Array) -> tuple[State, Observation]:
-        world, zero, no = instance.truth.world, jnp.float32(0), jnp.bool_(False)
-        electrons = (
-            _OVERVIEW_DOSE * self.dose_e_per_a2 * (10 * self.field.side_nm / OVERVIEW_PX) ** 2
-        )
-        counts = poisson(fold(key, "overview"), electrons * world.overview())
-        centre_nm = jnp.full(2, self.field.side_nm / 2, jnp.float32)
+        field, zero, no = self.field, jnp.float32(0), jnp.bool_(False)
+        truth = jax.tree.map(jnp.asarray, instance.truth)
+        world, centre_nm = self._truth(truth).world, jnp.float32(field.size_nm / 2)
+        blank = jnp.zeros((TILE_PX, TILE_PX), jnp.float32)
+        remembers = hasattr(self.analyst, "initial")
         state = State(
-            truth=jax.tree.map(jnp.asarray, instance.truth),
+            truth=truth,
             key=key,
-            overview=jnp.pad(counts / electrons, OVERVIEW_CROP_PX // 2),
+            overview=jnp.pad(self.protocol.survey(world, key), OVERVIEW_CROP_PX // 2),
             frame=Frame(
-                jnp.zeros((TILE_PX, TILE_PX), jnp.float32), centre_nm, zero + PIXEL_NM, zero
+                blank, centre_nm, zero + field.pixel_nm, zero, jnp.bool_(self.protocol.calibrated)
             ),
             position_nm=centre_nm,
             spent=zero,
             steps=jnp.int32(0),
-            visited=jnp.zeros((self.field.tiles,) * 2, bool),
-            findings=Findings.empty(),
-            tally=Tally.empty(world),
+            declarations=jnp.int32(0),
+            seen=Seen(
+                jnp.zeros(field.grid, bool), Exposures(jnp.zeros((MAX_STEPS, 4), jnp.float32))
+            ),
+            findings=Findings.empty().completed(field),
+            phase_reach=jnp.full(field.grid, jnp.inf, jnp.float32) if self.maps_phases else None,
+            memory=self.analyst.initial(fold(key, "analyst", "initial")) if remembers else None,
+            grade={},
             curve=Curve.empty(),
+            due=no,
             terminated=no,
             truncated=no,
             closed=no,
         )
+        state = dataclasses.replace(state, grade=self._grade(state))
         return state, self._observe(state, no)
 
     def step(self, state: State, action: Action) -> tuple[State, Timestep]:
         """An invalid or unaffordable action only spends its step. Values are clipped to range."""
-        kind, claim = (
-            jnp.asarray(v, jnp.int32).reshape(()) for v in (action.type, action.finding_type)
-        )
-        target = jnp.asarray(action.position_nm, jnp.float32).reshape(2)
-        zoom, dwell = (jnp.asarray(v, jnp.float32).reshape(()) for v in (action.zoom, action.dwell))
-        live = ~state.terminated & ~state.truncated
+        action, live = action.checked(), ~state.terminated & ~state.truncated
+        kind = action.type
         moves, exposes, declares, stops = (
             live & ((kind == ActionType.NAVIGATE) | (kind == ActionType.MOVE_AND_ACQUIRE)),
             live & ((kind == ActionType.ACQUIRE) | (kind == ActionType.MOVE_AND_ACQUIRE)),
-            live & (kind == ActionType.DECLARE) & (claim >= 0) & (claim < len(FindingType)),
+            live & (kind == ActionType.DECLARE) & action.declarable(self.maps_phases),
             live & (kind == ActionType.DONE),
         )
-        sound = ~(moves & jnp.isnan(target).any()) & ~(
-            exposes & (jnp.isnan(zoom) | jnp.isnan(dwell))
+        sound = ~(moves & jnp.isnan(action.position_nm).any()) & ~(
+            exposes & (jnp.isnan(action.zoom) | jnp.isnan(action.dwell))
         )
         invalid = live & ~(sound & (moves | exposes | declares | stops))
         steps = state.steps + jnp.where(live & ~declares, jnp.where(moves & exposes, 2, 1), 0)
 
-        target = jnp.clip(jnp.nan_to_num(target), 0, self.field.side_nm)
-        zoom, dwell = _clipped(zoom, *ZOOM_RANGE), _clipped(dwell, *DWELL_RANGE)
-        cost = dwell * zoom**2
-        affordable = state.spent + cost <= self.budget + _ROUNDING
+        target = jnp.clip(jnp.nan_to_num(action.position_nm), 0, jnp.float32(self.field.size_nm))
+        travel = jnp.where(moves & sound, self.protocol.travel(state.position_nm, target), 0)
+        arrives = state.spent + travel <= self.budget + _ROUNDING
+        spent = state.spent + jnp.where(arrives, travel, 0)
+        position_nm = jnp.where(moves & sound & arrives, target, state.position_nm)
+        zoom, cost = self.protocol.cost(action.zoom, action.dwell)
+        affordable = arrives & (~exposes | (spent + cost <= self.budget + _ROUNDING))
         fresh = exposes & sound & affordable & (steps <= MAX_STEPS)
-        position_nm = jnp.where(moves & sound, target, state.position_nm)
-        frame, overflow = when(
+        shot = Shot(position_nm, zoom, cost, spent, steps, state.key)
+        frame, exposures, overflow = when(
             fresh,
-            lambda: self._acquire(state, position_nm, zoom, cost, steps),
-            (state.frame, jnp.bool_(False)),
+            lambda: self.protocol.acquire(
+                self._truth(state.truth).world, shot, state.seen.exposures
+            ),
+            (state.frame, state.seen.exposures, jnp.bool_(False)),
         )
-        spent = state.spent + jnp.where(fresh, cost, 0)
-        column, row = self.field.tile_of(position_nm)
-        declared = Findings(position_nm[None], claim[None], declares[None], jnp.int32(0))
-        findings = state.findings.extended(declared)
-        full = live & (findings.overflow > 0)
-        terminated = state.terminated | stops | (spent >= self.budget - _ROUNDING)
+        spent += jnp.where(fresh, cost, 0)
+        tile = jnp.unravel_index(self.field.tile_of(position_nm), self.field.grid)
+        visited = state.seen.visited.at[tile].max(fresh)
+        scheduled = self.protocol.scores_after(visited.sum(), fresh & ~state.seen.visited[tile])
+        findings, phase_reach = self._declared(state, action, declares)
         after = dataclasses.replace(
             state,
+            findings=findings,
+            phase_reach=phase_reach,
             frame=frame,
             position_nm=position_nm,
             spent=spent,
             steps=jnp.minimum(steps, MAX_STEPS),
-            visited=state.visited.at[row, column].max(fresh),
-            findings=findings,
-            terminated=terminated,
-            truncated=~terminated & (state.truncated | (steps >= MAX_STEPS) | full),
+            declarations=state.declarations + declares,
+            seen=Seen(visited, exposures),
+            terminated=state.terminated | stops | (spent >= self.budget - _ROUNDING),
+        )
+        changed = declares | (fresh & self.rule.depends_on_seen)
+        if self.analyst is not None:
+            memory, findings = self.analyst(state.memory, self._observe(after, fresh))
+            after = dataclasses.replace(self._reported(after, findings, ~live), memory=memory)
+            changed |= live
+        full = live & ((after.findings.overflow > 0) | (after.declarations > MAX_FINDINGS))
+        truncated = ~after.terminated & (state.truncated | (steps >= MAX_STEPS) | full)
+        after = dataclasses.replace(
+            after,
+            grade=when(changed, lambda: self._grade(after), state.grade),
+            due=scheduled | (state.due & declares) | after.terminated | truncated,
+            truncated=truncated,
             closed=state.closed | ~live,
         )
-        after, reward = self._graded(after, state.tally.added(state.truth.world, declared))
+        after, reward = self._scored(state, after)
         flags = {
             Status.INVALID_ACTION: invalid,
-            Status.UNAFFORDABLE: exposes & sound & ~affordable,
+            Status.UNAFFORDABLE: sound & ~affordable,
             Status.FINDINGS_FULL: full,
             Status.RENDER_OVERFLOW: overflow,
         }
@@ -162,74 +196,96 @@ class StemEnv(Env):
             self._observe(after, fresh), reward, after.terminated, after.truncated, status
         )
 
-    def report(self, state: State, findings: Findings) -> tuple[State, Float[Array, ""]]:
-        if not isinstance(findings, Findings) or findings.positions_nm.shape != (
-            *findings.valid.shape,
-            2,
-        ):
+    def checked(self, findings: Any) -> Findings:
+        if not isinstance(findings, Findings):
             raise InputError(
-                "An analyst must return (memory, Findings), with a position for each entry."
+                f"Findings must be a probegym.Findings; got {type(findings).__name__}."
             )
-        if findings.valid.shape != state.findings.valid.shape:
-            findings = Findings.empty().extended(findings)
-        findings = jax.tree.map(
-            lambda old, new: jnp.where(state.closed, old, jnp.asarray(new, old.dtype)),
-            state.findings,
-            findings,
+        return findings.completed(self.field).with_room(MAX_FINDINGS)
+
+    def report(self, state: State, findings: Findings) -> tuple[State, Float[Array, ""]]:
+        after = self._reported(state, findings, state.closed)
+        after = dataclasses.replace(
+            after, grade=self._grade(after), closed=state.terminated | state.truncated
         )
-        world = state.truth.world
-        tally = Tally.empty(world).added(world, findings)
-        state = dataclasses.replace(
-            state, findings=findings, closed=state.terminated | state.truncated
-        )
-        return self._graded(state, tally)
+        return self._scored(state, after)
 
     def findings(self, state: State) -> Findings:
         return state.findings
 
     def score(self, state: State) -> Float[Array, ""]:
-        return area(state.curve.values)
+        return area(self._curve(state).values)
 
     def summary(self, state: State) -> dict[str, Array]:
-        precision, recall = state.tally.precision_recall(state.truth.world, state.truth.attainable)
+        values = self._curve(state).values
         return {
-            "dec_auc": area(state.curve.values),
-            "curve": state.curve.values,
-            "f1": state.curve.scores[1],
-            "precision": precision,
-            "recall": recall,
+            **metrics(values),
+            **{name: value for name, value in state.grade.items() if name != "score"},
+            "curve": values,
             "dose_fraction": state.spent / self.budget,
             "steps": state.steps,
+            "paper_protocol": jnp.bool_(self.protocol.name == "paper"),
         }
 
     def verdict(self, summary: dict[str, Any]) -> Verdict:
-        checks = (
-            check(name, float(summary[name]), "at_least", THRESHOLD)
-            for name in ("precision", "recall")
-        )
-        return Verdict(tuple(checks), float(summary["dec_auc"]))
+        final = check("final_score", float(summary["final_score"]), "at_least", THRESHOLD)
+        return Verdict((final,), float(summary["dec_auc"]), self.protocol.name)
 
-    def _acquire(
-        self, state: State, position_nm: Array, zoom: Array, cost: Array, step: Array
-    ) -> tuple[Frame, Array]:
-        pixel_nm = PIXEL_NM / zoom
-        half_nm = pixel_nm * (TILE_PX // 2)
-        centre_nm = _clipped(position_nm, half_nm, self.field.side_nm - half_nm)
-        clean, overflow = state.truth.world.render(centre_nm, pixel_nm)
-        frame = Frame(clean, centre_nm, pixel_nm, cost * self.dose_e_per_a2)
-        counts = poisson(fold(state.key, "tile", step), frame.electrons * clean)
-        return dataclasses.replace(frame, tile=counts / frame.electrons), overflow
+    def _truth(self, own: Truth | None) -> Truth:
+        truth = own or self.stored
+        assert truth is not None
+        return truth
 
-    def _graded(self, state: State, tally: Tally) -> tuple[State, Array]:
-        """Score the tally at the present dose. Nothing scores before the first acquisition."""
-        f1 = jnp.where(state.spent > 0, tally.f1(state.truth.world, state.truth.attainable), 0)
-        curve = state.curve.scored(jnp.minimum(state.spent / self.budget, 1), f1)
-        return dataclasses.replace(state, tally=tally, curve=curve), area(
-            curve.values - state.curve.values
+    def _declared(self, state: State, action: Action, made: Array) -> tuple[Findings, Any]:
+        """A phase labels the tiles nearer to the probe than to any earlier declaration."""
+        findings, at_nm = state.findings, jax.lax.stop_gradient(state.position_nm)
+        if not self.maps_phases:
+            listed = Findings(
+                at_nm[None],
+                action.finding_type[None],
+                made[None],
+                diameters_nm=action.diameter_nm[None],
+                morphologies=action.label[None],
+            )
+            return findings.extended(listed), None
+        centres_nm = self.field.centre_nm(jnp.arange(state.phase_reach.size))
+        reach = jnp.sum((centres_nm - at_nm[None]) ** 2, axis=1).reshape(self.field.grid)
+        nearer = made & (reach <= state.phase_reach)
+        return (
+            dataclasses.replace(
+                findings, phase_map=jnp.where(nearer, action.label, findings.phase_map)
+            ),
+            jnp.where(nearer, reach, state.phase_reach),
         )
+
+    def _reported(self, state: State, findings: Findings, ignored: Array) -> State:
+        findings = self.checked(findings)
+        kept = jax.tree.map(lambda old, new: jnp.where(ignored, old, new), state.findings, findings)
+        return dataclasses.replace(state, findings=kept)
+
+    def _grade(self, state: State) -> dict[str, Array]:
+        truth = self._truth(state.truth)
+        grade = self.rule.grade(Key(truth.world.marks, truth.facts), state.findings, state.seen)
+        return {name: jnp.asarray(value, jnp.float32) for name, value in grade.items()}
+
+    def _curve(self, state: State) -> Curve:
+        """The curve if the episode ended now."""
+        score = jnp.where(self.protocol.earns(state.seen.visited), state.grade["score"], 0)
+        return state.curve.scored(jnp.minimum(state.spent / self.budget, 1), score)
+
+    def _scored(self, before: State, after: State) -> tuple[State, Array]:
+        """With a point on the curve if one is due, and the reward that this earns."""
+        curve = jax.tree.map(
+            lambda new, old: jnp.where(after.due, new, old), self._curve(after), after.curve
+        )
+        after = dataclasses.replace(after, curve=curve)
+        if not self.final_reward:
+            return after, area(curve.values - before.curve.values)
+        old, new = (s.curve.scores[1] * (s.terminated | s.truncated) for s in (before, after))
+        return after, new - old
 
     def _observe(self, state: State, fresh: Array) -> Observation:
-        x, y = (state.position_nm * (OVERVIEW_PX / self.field.side_nm)).astype(jnp.int32)
+        x, y = (state.position_nm / self.field.overview_pixel_nm).astype(jnp.int32)
         return Observation(
             frame=state.frame,
             fresh=fresh,
@@ -237,10 +293,6 @@ class StemEnv(Env):
             position_nm=state.position_nm,
             budget_remaining=jnp.maximum(1 - state.spent / self.budget, 0),
             step_count=state.steps.astype(jnp.float32) / MAX_STEPS,
-            visited_mask=state.visited,
+            visited_mask=state.seen.visited,
+            findings=None if self.analyst is None else state.findings,
         )
-
-
-def _clipped(value: Array, low: Any, high: Any) -> Array:
-    """Like `jnp.clip`, but NaN becomes `low`, and a value on a bound keeps its whole gradient."""
-    return jnp.where(value > high, high, jnp.where(value >= low, value, low))

@@ -1,145 +1,223 @@
-"""The defect census as a task, with the paper's Gymnasium spaces."""
+"""The four STEM tasks."""
 
+import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
+import jax
 import numpy as np
 import pydantic
-from gymnasium import spaces
+from gymnasium.spaces import Dict
 
+from probegym.analysts.stem.registry import make_analyst
+from probegym.envs.stem import spaces
 from probegym.envs.stem.actions import (
     DWELL_RANGE,
-    ZOOM_RANGE,
     Acquire,
     Action,
-    ActionType,
     Declare,
+    DeclareParticle,
+    DeclarePhase,
     Done,
     Navigate,
 )
 from probegym.envs.stem.env import MAX_STEPS, StemEnv, Truth
+from probegym.envs.stem.protocols import PAPER_DOSE_E_PER_A2, Paper, Protocol, Strict
 from probegym.envs.task import Task
-from probegym.oracle.stem.census import attainable_defects
-from probegym.physics.errors import InputError, unknown_name
-from probegym.physics.stem.measurement import (
-    MAX_FINDINGS,
-    OVERVIEW_CROP_PX,
-    TILE_PX,
-    Field,
-    FindingType,
-    Observation,
-)
-from probegym.physics.stem.world import DIFFICULTIES, WORLDS, WorldSettings, make_world
+from probegym.oracle.stem import paper, strict
+from probegym.oracle.stem.key import Rule
+from probegym.physics.errors import InputError
+from probegym.physics.stem.measurement import MAX_FINDINGS, Observation
+from probegym.physics.stem.realism import Realism, RealismSettings
+from probegym.physics.stem.worlds.replay import MEASURED
+from probegym.physics.stem.worlds.settings import WorldSettings
+from probegym.physics.stem.worlds.world import World
 
-_BRIGHTEST = 1e3
-"""A bound on a noisy pixel, in fractions of the beam; the noise-free ones are below 1."""
-_ACTION_SHAPES = {"action_type": (), "position": (2,), "zoom": (), "dwell": (), "finding_type": ()}
-_NEEDED = {ActionType.NAVIGATE: "position", ActionType.DECLARE: "finding_type"}
+_OVERVIEW_DOSE = 1e-3
+"""The share of the reference dose in the free overview: too little to show a defect."""
+_OVERVIEW_SHIFT_NM = 3.0
+"""Particles do show in it, so each is out of place by several times its match radius."""
+_CRYSTALS = ("srtio3", "batio3", "sige", "gan", "mos2")
 
 
-class CensusSettings(WorldSettings):
-    """`budget` is in reference doses: the number of tiles at zoom and dwell 1."""
+class StemSettings(WorldSettings, RealismSettings):
+    """`budget` is in reference doses: the number of tiles at zoom and dwell 1.
 
+    `analyst` is a name, the folder of a training run, or a callable. `reward` defaults to
+    `dec_auc`, and under the `paper` protocol to its own, `final`.
+    """
+
+    protocol: Literal["strict", "paper"] = "strict"
     budget: Annotated[float, pydantic.Field(ge=DWELL_RANGE[0], le=1e5)] = 50.0
+    analyst: Any = None
+    reward: Literal["dec_auc", "final"] | None = None
+    overview_dose: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _of_one_protocol(self) -> "StemSettings":
+        for name in (*RealismSettings.model_fields, "overview_dose"):
+            if self.protocol == "paper" and getattr(self, name) is not None:
+                raise InputError(f"The paper protocol has no {name}. Leave out one of the two")
+        if not (self.analyst is None or isinstance(self.analyst, str) or callable(self.analyst)):
+            raise InputError("analyst must be a name, a folder or a callable")
+        return self
+
+    @pydantic.field_serializer("analyst")
+    def _analyst_name(self, analyst: Any) -> str | None:
+        named = analyst is None or isinstance(analyst, str)
+        return analyst if named else getattr(analyst, "__name__", type(analyst).__name__)
 
 
-class DefectCensus(Task):
-    """Find and name as many defect columns as possible, as early in the dose budget as possible."""
+class StemTask(Task):
+    """`worlds` are those that have something for it to find; the first is the default."""
 
-    name, version = "stem/defect_census", 1
-    tools = (Navigate, Acquire, Declare, Done)
-    worlds = tuple(WORLDS)
-    settings: CensusSettings
+    version = 1
+    rules: ClassVar[dict[str, Rule]]
+    declared: ClassVar[tuple[str, ...]] = ()
+    """The keys that a declaration adds to a Gymnasium action under `strict`."""
+    settings: StemSettings
     env: StemEnv
 
     def __init__(self, /, **settings: Any) -> None:
-        self.settings = CensusSettings(**settings)
-        dose = DIFFICULTIES[self.settings.difficulty].dose_e_per_a2
-        amounts: list[Any] = [np.float32(dose), np.float32(self.settings.budget)]
+        settings.setdefault("world", self.worlds[0])
+        self.settings = chosen = StemSettings(**settings)
+        self._check_world()
+        analyst, is_paper = chosen.analyst, chosen.protocol == "paper"
+        budget: Any = np.float32(chosen.budget)
         self.env = StemEnv(
-            MAX_STEPS,
-            MAX_STEPS + MAX_FINDINGS + 1,
-            amounts[0],
-            amounts[1],
-            Field(self.settings.tiles),
+            horizon=MAX_STEPS,
+            longest=MAX_STEPS + MAX_FINDINGS + 1,
+            field=chosen.field,
+            budget=budget,
+            protocol=self._protocol(),
+            rule=self.rules[chosen.protocol],
+            maps_phases=isinstance(self, PhaseMapping) and not is_paper,
+            final_reward=(chosen.reward or ("final" if is_paper else "dec_auc")) == "final",
+            analyst=make_analyst(analyst, chosen.field, is_paper)
+            if isinstance(analyst, str)
+            else analyst,
+            stored=None,
         )
+        if chosen.stored is not None:
+            self.env = dataclasses.replace(
+                self.env, stored=jax.device_put(self._truth(chosen.stored))
+            )
+        self._action_keys = list(self.spaces()[1])
 
-    def draw(self, generator: np.random.Generator) -> Truth:
-        world = make_world(self.settings, generator)
-        attainable: Any = np.float32(
-            attainable_defects(world, self.settings.budget, MAX_STEPS // 2)
-        )
-        return Truth(world, attainable)
+    @property
+    def label(self) -> str:
+        return self.name + (" (paper protocol)" if self.settings.protocol == "paper" else "")
 
-    def spaces(self) -> tuple[spaces.Dict, spaces.Dict]:
-        def box(low: float, high: float, *shape: int) -> spaces.Box:
-            return spaces.Box(np.float32(low), np.float32(high), shape, np.float32)
+    def record(self) -> dict[str, Any]:
+        return super().record() | {"protocol": self.settings.protocol}
 
-        field = self.env.field
-        observations: dict[str, spaces.Space[Any]] = {
-            "tile": box(0, _BRIGHTEST, TILE_PX, TILE_PX),
-            "overview": box(0, _BRIGHTEST, OVERVIEW_CROP_PX, OVERVIEW_CROP_PX),
-            "position": box(0, field.side_nm, 2),
-            "budget_remaining": box(0, 1, 1),
-            "step_count": box(0, 1, 1),
-            "visited_mask": box(0, 1, field.tiles, field.tiles),
-        }
-        actions: dict[str, spaces.Space[Any]] = {
-            "action_type": spaces.Discrete(ActionType.DONE + 1),
-            "position": box(0, field.side_nm, 2),
-            "zoom": box(*ZOOM_RANGE, 1),
-            "dwell": box(*DWELL_RANGE, 1),
-            "finding_type": spaces.Discrete(len(FindingType)),
-        }
-        return spaces.Dict(observations), spaces.Dict(actions)
+    def draw(self, generator: np.random.Generator, dark: bool = False) -> Truth | None:
+        return None if self.env.stored else self._truth(self.settings.make(generator, dark))
+
+    def spaces(self) -> tuple[Dict, Dict]:
+        extra = self.declared if self.settings.protocol == "strict" else ()
+        return spaces.observation_space(self.env), spaces.action_space(self.env, extra)
 
     def from_gym(self, action: Mapping[str, Any], batch: tuple[int, ...]) -> Action:
-        if not isinstance(action, Mapping) or "action_type" not in action:
-            raise InputError(
-                f"An action is a dict with action_type, and any of {', '.join(_ACTION_SHAPES)}."
-            )
-        values = {
-            name: np.ones(batch + shape, np.float32) for name, shape in _ACTION_SHAPES.items()
-        }
-        for name, value in action.items():
-            if name not in values:
-                raise unknown_name("action key", name, values)
-            try:
-                values[name] = np.asarray(value, np.float32).reshape(values[name].shape)
-            except (TypeError, ValueError):
-                raise InputError(
-                    f"{name} must be numbers of shape {values[name].shape}; got {value!r:.60}."
-                ) from None
-        for kind, name in _NEEDED.items():
-            if name not in action and (values["action_type"] == kind).any():
-                raise InputError(f"A {kind.name.lower()} action needs {name}.")
-
-        def code(name: str, count: int) -> np.ndarray:
-            """−1, which is invalid, for whatever is not one of the space's whole numbers."""
-            value = values[name]
-            return np.where(
-                (value >= 0) & (value < count) & (value == np.floor(value)), value, -1
-            ).astype(np.int32)
-
-        kind_code, claim = (
-            code("action_type", ActionType.DONE + 1),
-            code("finding_type", len(FindingType)),
-        )
-        return Action(kind_code, values["position"], values["zoom"], values["dwell"], claim)
+        return spaces.to_action(action, batch, self._action_keys)
 
     def to_gym(self, observation: Observation) -> tuple[dict[str, Any], dict[str, Any]]:
-        frame = observation.frame
-        shown = {
-            "tile": frame.tile,
-            "overview": observation.overview,
-            "position": observation.position_nm,
-            "budget_remaining": observation.budget_remaining[..., None],
-            "step_count": observation.step_count[..., None],
-            "visited_mask": observation.visited_mask.astype(np.float32),
-        }
-        info = {
-            "tile_centre_nm": frame.centre_nm,
-            "tile_pixel_nm": frame.pixel_nm,
-            "tile_dose_e_per_a2": frame.dose_e_per_a2,
-        }
+        shown, info = spaces.from_observation(observation, self.env.field)
+        if self.settings.protocol == "paper":
+            info["protocol"] = np.full(np.shape(observation.fresh), "paper")[()]
         return shown, info
+
+    def _has_quarry(self) -> bool:
+        """Whether the world holds what the task asks for."""
+        stored = self.settings.stored
+        return not self.settings.has_particles and (
+            stored is None or bool(stored.marks.types.any())
+        )
+
+    def _check_world(self) -> None:
+        """The paper scores a task on any world, however little sense that makes."""
+        chosen, stored = self.settings, self.settings.stored
+        if not self._has_quarry() and (
+            chosen.protocol == "strict" or isinstance(self, ParticleCensus)
+        ):
+            raise InputError(
+                f"The world {chosen.name} has nothing for {self.name} to find. Choose one of "
+                f"{', '.join(self.worlds)}, or a world file with such labels."
+            )
+        if (
+            stored
+            and chosen.protocol == "strict"
+            and not (stored.source.calibrated or self._measured)
+        ):
+            raise InputError(
+                f"{chosen.name} does not say what share of the beam its values are, so it has no "
+                "physical counts. Set protocol=paper."
+            )
+
+        for name in ("saturation", "contamination_nm"):
+            if self._measured and getattr(chosen, name) is not None:
+                raise InputError(f"{name} needs fractions of the beam, which {chosen.name} lacks.")
+
+    @property
+    def _measured(self) -> bool:
+        return (stored := self.settings.stored) is not None and stored.source.difficulty == MEASURED
+
+    def _protocol(self) -> Protocol:
+        chosen = self.settings
+        if chosen.protocol == "paper":
+            return Paper(np.float32(PAPER_DOSE_E_PER_A2), self._measured)  # type: ignore[arg-type]
+        share = self._overview_dose() if chosen.overview_dose is None else chosen.overview_dose
+        amounts: list[Any] = [np.float32(chosen.level.dose_e_per_a2), np.float32(share)]
+        shift_nm = _OVERVIEW_SHIFT_NM if chosen.has_particles else 0.0
+        return Strict(amounts[0], self._measured, Realism.of(chosen), amounts[1], shift_nm)
+
+    def _overview_dose(self) -> float:
+        return _OVERVIEW_DOSE
+
+    def _truth(self, world: World) -> Truth:
+        return Truth(world.lean(), self.env.rule.facts(world, self.settings.budget, MAX_STEPS // 2))
+
+
+class DefectCensus(StemTask):
+    """Find and name as many defect columns as possible, as early in the dose budget as possible."""
+
+    name, worlds = "stem/defect_census", _CRYSTALS
+    rules: ClassVar[dict[str, Rule]] = {"strict": strict.Census(), "paper": paper.Census()}
+    tools = (Navigate, Acquire, Declare, Done)
+
+
+class Targeted(StemTask):
+    """Find the substitutions, or in a world that has none the vacancies."""
+
+    name, worlds = "stem/targeted", _CRYSTALS
+    rules: ClassVar[dict[str, Rule]] = {"strict": strict.Census(True), "paper": paper.Targeted()}
+    tools = (Navigate, Acquire, Declare, Done)
+
+
+class PhaseMapping(StemTask):
+    """Map the phases of the whole field."""
+
+    name, worlds = "stem/phase_mapping", ("batio3", "sige", "gan")
+    rules: ClassVar[dict[str, Rule]] = {"strict": strict.Phases(), "paper": paper.Phases()}
+    tools, declared = (Navigate, Acquire, DeclarePhase, Done), ("phase",)
+
+    def _has_quarry(self) -> bool:
+        return self.settings.has_phases
+
+    def _overview_dose(self) -> float:
+        """Phases differ in brightness, if only by 1%, so even a faint overview would show them."""
+        return 0.0
+
+
+class ParticleCensus(StemTask):
+    """Find the nanoparticles, and give each one's diameter and morphology."""
+
+    name, worlds = "stem/particle_census", ("pt",)
+    rules: ClassVar[dict[str, Rule]] = {
+        "strict": strict.ParticleCensus(),
+        "paper": paper.ParticleCensus(),
+    }
+    tools, declared = (Navigate, Acquire, DeclareParticle, Done), ("diameter_nm", "morphology")
+
+    def _has_quarry(self) -> bool:
+        return self.settings.has_particles

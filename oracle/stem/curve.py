@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 CHECKPOINTS = 50
+THRESHOLD = 0.8
 
 
 class Curve(eqx.Module):
@@ -43,3 +44,25 @@ class Curve(eqx.Module):
 def area(values: Float[Array, "... 50"]) -> Float[Array, "..."]:
     """DEC-AUC of a curve's values, by the trapezoid rule."""
     return jnp.trapezoid(values, dx=1 / (CHECKPOINTS - 1), axis=-1)
+
+
+def metrics(values: Float[Array, " 50"]) -> dict[str, Array]:
+    """DEC-AUC and STEMGym's five alternatives to it, all from the checkpoints.
+
+    `time_to_threshold` is the share of the budget at which the score first reaches 0.8, or 1.
+    """
+    doses = jnp.linspace(0, 1, CHECKPOINTS, dtype=values.dtype)
+    reached = values >= THRESHOLD
+    first = reached.argmax()
+    before = jnp.maximum(first - 1, 0)
+    share = (THRESHOLD - values[before]) / jnp.maximum(values[first] - values[before], 1e-9)
+    crossing = jnp.where(first > 0, doses[before] + share / (CHECKPOINTS - 1), 0)
+    halves = jnp.append(doses[: CHECKPOINTS // 2], 0.5)
+    return {
+        "dec_auc": area(values),
+        "final_score": values[-1],
+        "time_to_threshold": jnp.where(reached.any(), crossing, 1),
+        "early_auc": area(values * 2 * (1 - doses)),
+        "late_auc": area(values * 2 * doses),
+        "half_budget_auc": 2 * jnp.trapezoid(jnp.interp(halves, doses, values), halves),
+    }

@@ -9,7 +9,15 @@ from typing import Annotated
 import typer
 
 from probegym.cli import stem
-from probegym.cli.common import Json, emit, parse_pairs, parse_seeds, use_compile_cache, working
+from probegym.cli.common import (
+    Json,
+    Set,
+    emit,
+    parse_seeds,
+    parse_settings,
+    use_compile_cache,
+    working,
+)
 from probegym.physics.errors import InputError
 
 app = typer.Typer(
@@ -53,7 +61,7 @@ def demo(
 
 @app.command("list")
 def list_(json: Json = False) -> None:
-    """List the suites with their tasks, worlds and agents."""
+    """List the suites with their tasks, worlds, agents and analysts."""
     from probegym.benchmarks.catalogue import catalogue
 
     suites = catalogue()
@@ -68,14 +76,14 @@ def list_(json: Json = False) -> None:
 @app.command("eval")
 def eval_(
     task: Annotated[str, typer.Argument(metavar="SUITE/TASK")],
-    agent: Annotated[str, typer.Option(help="A name from `list`, or package.module:name.")],
+    agent: Annotated[
+        str,
+        typer.Option(help="NAVIGATOR or NAVIGATOR+ANALYST from `list`, or package.module:name."),
+    ],
     seeds: Annotated[
         str, typer.Option(metavar="A:B", help="From A up to, not including, B.")
     ] = "0:32",
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A setting of the task; repeatable."),
-    ] = None,
+    settings: Set = None,
     split: Annotated[str, typer.Option(help="heldout, or train for tuning.")] = "heldout",
     out: Annotated[Path | None, typer.Option(help="Folder for evaluation.json.")] = None,
     json: Json = False,
@@ -85,13 +93,10 @@ def eval_(
     from probegym.envs.task import make_task
 
     sys.path.append("")  # An agent's module may lie in the working folder, as under `python -m`.
-    values = {
-        key: value.split(",") if key == "zone" else value
-        for key, value in parse_pairs(settings or [], "--set").items()
-    }
     with working("Episodes") as progress:
+        made = make_task(task, **parse_settings(settings))
         result = evaluate(
-            make_task(task, **values),
+            made,
             agent,
             parse_seeds(seeds),
             split=split,
@@ -110,8 +115,32 @@ def eval_(
     emit(
         json,
         headline,
-        f"{task}, {agent}, {headline['n']} {split} seeds: mean {result.mean:.4f}{interval}{flags}",
+        f"{made.label}, {agent}, {headline['n']} {split} seeds: "
+        f"mean {result.mean:.4f}{interval}{flags}",
     )
+
+
+@app.command()
+def audit(
+    suite: Annotated[str, typer.Argument(help="A suite, or one SUITE/TASK.")],
+    settings: Set = None,
+    seeds: Annotated[
+        int | None, typer.Option(help="How many held-out seeds. Default: 1,000 or more.")
+    ] = None,
+    agent: Annotated[
+        str | None, typer.Option(help="The agent whose answers are counted for concentration.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Check that no answer given without looking scores on a suite's tasks (a few minutes)."""
+    from probegym.benchmarks.gate import audit as run
+
+    sys.path.append("")
+    values = parse_settings(settings, reserved=("seeds", "agent", "progress", "target"))
+    with working("Tasks") as progress:
+        results = run(suite, seeds=seeds, agent=agent, progress=progress, **values)
+    record = {"tasks": {name: result.record() for name, result in results.items()}}
+    emit(json, record, "\n\n".join(result.text() for result in results.values()))
 
 
 @app.command()
@@ -125,7 +154,7 @@ def speed(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Time probegym beside its peers on this machine (about twenty minutes)."""
+    """Time probegym beside its peers on this machine (about half an hour)."""
     from probegym.benchmarks.speed.run import speed as run
 
     with working("Comparisons") as progress:

@@ -13,6 +13,10 @@ import typer
 from probegym.physics.errors import InputError
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="A setting; repeatable."),
+]
 
 
 def use_compile_cache() -> None:
@@ -21,6 +25,15 @@ def use_compile_cache() -> None:
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(caches / "probegym" / "jax")
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def option(text: str, metavar: str | None = None) -> Any:
+    """An option whose help gives its default."""
+    return typer.Option(help=text, metavar=metavar, show_default=False)
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def emit(as_json: bool, record: dict[str, Any], text: str) -> None:
@@ -59,6 +72,15 @@ def parse_pairs(items: Iterable[str], option: str) -> dict[str, str]:
             raise InputError(f"{option} takes name=value, each name once; got {item!r}.")
         pairs[key] = value
     return pairs
+
+
+def parse_settings(items: list[str] | None, reserved: Iterable[str] = ()) -> dict[str, Any]:
+    """The values of `--set`. A zone is three or four numbers between commas."""
+    pairs = parse_pairs(items or [], "--set")
+    for name in reserved:
+        if name in pairs:
+            raise InputError(f"{name} is not a setting. See --help.")
+    return {key: value.split(",") if key == "zone" else value for key, value in pairs.items()}
 
 
 def parse_number(text: str, option: str) -> float:

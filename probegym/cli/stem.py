@@ -5,157 +5,148 @@ from typing import Annotated, Any
 
 import typer
 
-from probegym.cli.common import Json, emit, parse_number, parse_pairs, working
+from probegym.cli.common import Json, Set, emit, given, option, parse_pairs, parse_settings, working
+from probegym.cli.stem_image import image
 
 app = typer.Typer(
     help="The scanning transmission electron microscope.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
+app.command()(image)
 
-
-def _option(text: str, metavar: str | None = None) -> Any:
-    return typer.Option(help=text, metavar=metavar, show_default=False)
-
-
-Pair = tuple[float, float] | None
-Counts = tuple[int, int] | None
-Direction = tuple[int, int, int] | None
+WorldFile = Annotated[Path, typer.Option("--out", "-o", help="The world file, ending in .h5.")]
+Image = Annotated[Path, typer.Argument(help="A .tif, .npy, .dm3, .dm4 or .emd file.")]
+Pixel = Annotated[float | None, option("The pixel size. Default: the file's own.")]
 
 
 @app.command()
-def image(
-    structure: Annotated[Path, typer.Argument(help="A CIF, POSCAR or (ext)xyz file.")],
-    out: Annotated[Path, typer.Option("--out", "-o", help="A .npy, .h5, .tif or .png file.")],
-    method: Annotated[str | None, _option("multislice (default), prism or absorptive.")] = None,
-    zone: Annotated[
-        Direction,
-        _option("Beam direction in the file's cell. Default: the cell as it lies.", "U V W"),
-    ] = None,
-    thickness_nm: Annotated[float | None, _option("Thickness along the zone axis.")] = None,
-    up: Annotated[
-        Direction, _option("The direction that points to the image's top (−y).", "U V W")
-    ] = None,
-    repeat: Annotated[tuple[int, int], _option("Cells across the beam.", "NX NY")] = (1, 1),
-    rms_a: Annotated[
-        str | None, _option("Thermal displacement per axis: 0.08, or Sr=0.084,Ti=0.06.")
-    ] = None,
-    phonons: Annotated[
-        int | None, _option("Frozen-phonon configurations (16); 0 is a static lattice.")
-    ] = None,
-    energy_kev: Annotated[float | None, _option("Beam energy (200).")] = None,
-    semiangle_mrad: Annotated[float | None, _option("Convergence semiangle (21).")] = None,
-    detector_mrad: Annotated[
-        list[tuple[float, float]] | None,
-        _option("An annular detector (68 200); repeatable.", "IN OUT"),
-    ] = None,
-    defocus_a: Annotated[float | None, _option("Positive focuses below the entrance face.")] = None,
-    astigmatism_a: Annotated[float | None, _option("Twofold astigmatism, C12.")] = None,
-    astigmatism_deg: Annotated[float | None, _option("Its azimuth, from +x towards +y.")] = None,
-    coma_a: Annotated[float | None, _option("Axial coma, C21.")] = None,
-    coma_deg: Annotated[float | None, _option("Its azimuth.")] = None,
-    spherical_a: Annotated[
-        float | None, _option("Spherical aberration, C30 (1 µm is 1e4).")
-    ] = None,
-    source_fwhm_a: Annotated[float | None, _option("Width of the Gaussian source.")] = None,
-    tilt_mrad: Annotated[Pair, _option("Specimen tilt.", "X Y")] = None,
-    scan_start_a: Annotated[Pair, _option("Default: the cell's corner.", "X Y")] = None,
-    scan_end_a: Annotated[Pair, _option("Excluded. Default: the opposite corner.", "X Y")] = None,
-    scan_shape: Annotated[Counts, _option("Pixels.", "NX NY")] = None,
-    series_nm: Annotated[
-        str | None, _option("An image at each of these depths.", "T1,T2,...")
-    ] = None,
-    pattern_mrad: Annotated[
-        float | None, _option("Also keep 4D-STEM patterns out to this angle (.h5).")
-    ] = None,
-    dose: Annotated[float | None, _option("Electrons per Å²: gives Poisson counts.")] = None,
-    seed: Annotated[int, _option("Of occupancy, phonons and noise (0).")] = 0,
-    gpts: Annotated[Counts, _option("Grid points across the cell.", "NX NY")] = None,
-    band_mrad: Annotated[
-        float | None, _option("The largest angle carried, in place of --gpts.")
-    ] = None,
-    slice_a: Annotated[
-        float | None, _option("Equal slices. Default: one for each atomic plane.")
-    ] = None,
-    window_a: Annotated[
-        float | None, _option("Width of the window that follows each probe.")
-    ] = None,
-    interpolate: Annotated[
-        bool, _option("Compute only the probes that determine the image (default).")
-    ] = True,
-    memory_gb: Annotated[float | None, _option("Use at most this much for arrays.")] = None,
+def world(
+    name: Annotated[str, typer.Argument(help="A world from `list`, or a structure file.")],
+    out: WorldFile,
+    difficulty: Annotated[str, typer.Option(help="easy, medium or hard.")] = "easy",
+    seed: int = 0,
+    split: Annotated[str, typer.Option(help="train, or heldout as `eval` uses.")] = "train",
+    zone: Annotated[tuple[int, int, int] | None, option("Beam direction.", "U V W")] = None,
+    thickness_nm: Annotated[float | None, option("Default: about 3 nm.")] = None,
+    settings: Set = None,
     json: Json = False,
 ) -> None:
-    """Simulate STEM images, as [y, x] fractions of the beam. Grids left out are converged."""
-    from probegym.physics.stem.image import check_dose, check_output
-    from probegym.physics.stem.microscope import Microscope, Numerics, Scan
-    from probegym.physics.stem.simulation import Simulation
-    from probegym.physics.stem.specimen import make_specimen
+    """Simulate a whole world, and write it in STEMGym's HDF5 layout."""
+    from probegym.physics.stem.worlds.saving import save_world
 
-    check_output(out, pattern_mrad is not None)
-    specimen = make_specimen(
-        structure,
-        zone=zone,
-        thickness_nm=thickness_nm,
-        up=up,
-        repeat=repeat,
-        rms_a=_displacements(rms_a),
-        seed=seed,
+    values = parse_settings(settings, reserved=("world", "out", "seed", "split", "progress"))
+    values = {"difficulty": difficulty} | given(zone=zone, thickness_nm=thickness_nm) | values
+    with working("Tiles") as progress:
+        made = save_world(name, out, seed=seed, split=split, progress=progress, **values)
+    _report(made, out, json)
+
+
+@app.command("import")
+def import_(
+    image: Image,
+    out: WorldFile,
+    pixel_nm: Pixel = None,
+    labels: Annotated[
+        Path | None, option("A table of positions and types, or HDF5 with xy_COM and Pxy.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Make a world that replays a measured image, with no noise added."""
+    from probegym.physics.stem.worlds.saving import import_image
+
+    with working("Import"):
+        made = import_image(image, out, pixel_nm=pixel_nm, labels=labels)
+    _report(made, out, json)
+
+
+@app.command()
+def analyse(
+    image: Image,
+    out: Annotated[Path, typer.Option("--out", "-o", help="Folder for the results.")] = Path(),
+    pixel_nm: Pixel = None,
+    weights: Annotated[Path | None, option("The folder of a `stem train` run.")] = None,
+    json: Json = False,
+) -> None:
+    """Find the columns and defects, or particles, of an image; write a table and an overlay."""
+    from probegym.analysts.stem.analysis import analyse as run
+    from probegym.physics.files import check_writable
+
+    check_writable(out)
+    with working("Tiles") as progress:
+        result = run(image, pixel_nm=pixel_nm, weights=weights, progress=progress)
+        table, overlay = result.save(out)
+    record = result.record() | {"table": str(table), "overlay": str(overlay)}
+    kinds = (
+        ("particles",)
+        if result.specimen == "particle"
+        else ("columns", "vacancies", "substitutions")
     )
-    optics = _given(
-        energy_kev=energy_kev,
-        semiangle_mrad=semiangle_mrad,
-        detectors_mrad=detector_mrad or None,
-        defocus_a=defocus_a,
-        astigmatism_a=astigmatism_a,
-        astigmatism_deg=astigmatism_deg,
-        coma_a=coma_a,
-        coma_deg=coma_deg,
-        spherical_a=spherical_a,
-        source_fwhm_a=source_fwhm_a,
-        tilt_mrad=tilt_mrad,
+    text = f"Found {', '.join(f'{record[k]:,} {k}' for k in kinds)}. Wrote {table} and {overlay}."
+    if result.unfamiliar:
+        text += "\nThe image is unlike those the analyst was trained on: do not trust the findings."
+    emit(json, record, text)
+
+
+@app.command()
+def train(
+    out: Annotated[
+        Path, typer.Option("--out", "-o", help="The run's folder. Repeat the command to resume.")
+    ] = Path("out/analyst"),
+    world: Annotated[
+        list[str] | None, option("Fine-tune on this world file, structure or name; repeatable.")
+    ] = None,
+    start: Annotated[Path | None, option("Fine-tune this run, not the shipped weights.")] = None,
+    steps: Annotated[int | None, option("Default: 12,000, or 600 to fine-tune.")] = None,
+    batch: Annotated[int | None, option("Crystal tiles a step (16).")] = None,
+    learning_rate: Annotated[float | None, option("Default: 2e-3, or 5e-4 to fine-tune.")] = None,
+    round_steps: Annotated[int | None, option("Steps between checkpoints (200).")] = None,
+    seed: Annotated[int | None, option("Of the weights and the worlds (0).")] = None,
+    width: Annotated[
+        list[str] | None, option("New networks: finder=32,64 or members=5; repeatable.", "NET=W,W")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Train the analyst on fresh worlds, or fine-tune it on yours."""
+    from probegym.analysts.stem.networks import Widths
+    from probegym.analysts.stem.training import train as run
+
+    pairs = parse_pairs(width or [], "--width")
+    widths: dict[str, Any] = {k: v if k == "members" else v.split(",") for k, v in pairs.items()}
+    schedule = given(
+        steps=steps, batch=batch, learning_rate=learning_rate, round_steps=round_steps, seed=seed
     )
-    series = (
-        [parse_number(text, "--series-nm") for text in series_nm.split(",")] if series_nm else []
-    )
-    scan = Scan(
-        start_a=scan_start_a,
-        end_a=scan_end_a,
-        shape=scan_shape,
-        thicknesses_nm=tuple(series),
-        pattern_mrad=pattern_mrad,
-    )
-    numerics = _given(
-        method=method,
-        phonons=phonons,
-        gpts=gpts,
-        band_mrad=band_mrad,
-        slice_a=slice_a,
-        window_a=window_a,
-        interpolate=interpolate,
-        memory_gb=memory_gb,
-    )
-    simulation = Simulation(specimen, Microscope(**optics), scan, Numerics(**numerics))
-    if dose is not None:
-        check_dose(dose, simulation.plan.pixel_a)
-    with working("Probes") as progress:
-        result = simulation.run(seed, progress)
-    if dose is not None:
-        result = result.with_dose(dose, seed)
-    result.save(out)
+    with working("Steps") as progress:
+        record = run(
+            out,
+            worlds=world or (),
+            start=start,
+            widths=Widths(**widths) if widths else None,
+            progress=progress,
+            **schedule,
+        )
+    losses = ", ".join(f"{name} {value:.3g}" for name, value in record["losses"][-1].items())
     emit(
         json,
-        {"out": str(out), "shape": result.image.shape, **result.metadata()},
-        f"Wrote {out}: {result.describe()}",
+        {"out": str(out), **record},
+        f"Trained {record['step']:,} steps in {out}. Losses: {losses}.",
     )
 
 
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _displacements(text: str | None) -> dict[str, float] | float | None:
-    if text is None or "=" not in text:
-        return None if text is None else parse_number(text, "--rms-a")
-    pairs = parse_pairs(text.replace(";", ",").strip(", ").split(","), "--rms-a")
-    return {symbol: parse_number(value, "--rms-a") for symbol, value in pairs.items()}
+def _report(made: Any, out: Path, as_json: bool) -> None:
+    (rows, columns), (width_nm, height_nm) = made.field.grid, made.field.size_nm
+    marks = int((made.marks.types > 0).sum())
+    record = {
+        "out": str(out),
+        "grid_shape": [rows, columns],
+        "pixel_size_nm": made.field.pixel_nm,
+        "fov_nm": [height_nm, width_nm],
+        "marks": marks,
+        "phases": made.phase_map is not None,
+    }
+    emit(
+        as_json,
+        record,
+        f"Wrote {out}: {rows} × {columns} tiles of {made.field.pixel_nm:g} nm pixels, "
+        f"{width_nm:.1f} × {height_nm:.1f} nm, with {marks:,} defects or particles.",
+    )

@@ -7,7 +7,7 @@ import probegym as pg
 from probegym.benchmarks.page import Block, render_page
 from probegym.benchmarks.reproduce import reproduce
 from probegym.benchmarks.statistics import mean_interval
-from probegym.benchmarks.stem import studies
+from probegym.benchmarks.stem import studies, world_studies
 
 
 def test_evaluation_is_on_held_out_seeds_is_saved_and_is_never_overwritten(task, tmp_path):
@@ -18,6 +18,7 @@ def test_evaluation_is_on_held_out_seeds_is_saved_and_is_never_overwritten(task,
     saved = (tmp_path / "evaluation.json").read_text()
     assert json.loads(saved)["scores"] == result.scores.tolist()
     assert json.loads(saved)["format_version"] == 1
+    assert json.loads(saved)["analyst"]["kind"] == "TrainedAnalyst"
     with pytest.raises(pg.InputError, match="another"):
         pg.evaluate(task, "raster", range(5, 9), out=tmp_path)
     pg.evaluate(task, "random", range(5, 9), out=tmp_path)
@@ -61,19 +62,23 @@ def test_small_studies_run_and_a_rerun_skips_them(tmp_path):
     cases = {
         "absorptive": lambda: studies.absorptive_error("Cu", (0, 0, 1), (1,), phonons=8),
         "convergence": lambda: studies.convergence("Si", (0, 0, 1), 0.5, side=2),
-        "navigators": lambda: studies.navigators("easy", seeds=4),
+        "contents": lambda: world_studies.contents("srtio3", "easy", seeds=2),
+        "rendering": lambda: world_studies.rendering("mos2", "easy", phonons=8, marks=1),
+        "perception": lambda: world_studies.perception("srtio3", "easy", seeds=2),
     }
     reproduce(tmp_path, {"small": cases})
     reproduce(tmp_path, {"small": dict.fromkeys(cases, pytest.fail)})
     rows = {name: json.loads((tmp_path / f"small/{name}.json").read_text()) for name in cases}
     assert float(rows["absorptive"]["1 nm"].partition("%")[0]) < 12
     assert max(float(value[:-1]) for value in rows["convergence"].values()) < 3
-    assert rows["navigators"]["random"] in (tmp_path / "small.md").read_text()
+    assert float(rows["rendering"]["Worst"][:-1]) < 8
+    assert float(rows["perception"]["trained / ideal"][:-1]) > 90
+    assert rows["contents"]["Defects"] in (tmp_path / "small.md").read_text()
 
 
 @pytest.mark.outside
 def test_the_speed_comparison_runs_both_sides(missing):
-    report = pg.speed("stem", only=["multislice", "poisson"], quick=True)
+    report = pg.speed("stem", only=["multislice", "poisson", "acquisition", "analyst"], quick=True)
     timings = report.comparisons["stem/multislice"].timings
     if len(timings) < 2:
         missing("abTEM is not installed: run `make peers`")

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,7 +74,7 @@ def test_eval_runs_a_users_agent_and_prints_only_json(run, tmp_path, task):
         "print('hello')\nfrom probegym.benchmarks.stem.navigators import random as agent\n"
     )
     code, out, err = run(
-        "eval stem/defect_census --agent mine:agent --seeds 2:5 "
+        "eval stem/defect_census --agent mine:agent+trained --seeds 2:5 "
         "--set difficulty=easy --set budget=50 --json"
     )
     result = json.loads(out)
@@ -84,10 +85,32 @@ def test_eval_runs_a_users_agent_and_prints_only_json(run, tmp_path, task):
 
 def test_list(run):
     assert json.loads(run("list --json")[1])["suites"]["stem"] == {
-        "tasks": ["stem/defect_census"],
-        "worlds": ["srtio3"],
+        "tasks": [
+            "stem/defect_census",
+            "stem/phase_mapping",
+            "stem/targeted",
+            "stem/particle_census",
+        ],
+        "worlds": ["srtio3", "batio3", "sige", "gan", "mos2", "pt"],
         "agents": ["raster", "random"],
+        "analysts": ["trained", "columns", "heuristic"],
     }
+
+
+def test_an_image_is_analysed_imported_with_those_labels_and_run_under_a_label(run):
+    assert run("stem world srtio3 --seed 3 --set tiles=3 -o w.h5")[0] == 0
+    world = pg.read_world("w.h5")
+    np.save("seen.npy", np.random.default_rng(0).poisson(400 * world.image()))
+    found = json.loads(run("stem analyse seen.npy --pixel-nm 0.02 --json")[1])
+    assert found["vacancies"] + found["substitutions"] == np.sum(world.marks.types > 0) > 3
+    assert found["columns"] == pytest.approx(len(world.rows().types), rel=0.03)
+    line = f"stem import seen.npy --pixel-nm 0.02 --labels {found['table']} -o seen.h5 --json"
+    assert json.loads(run(line)[1])["marks"] == np.sum(world.marks.types > 0)
+    Path(found["table"]).write_text("corrected")
+    assert "holds other results" in run("stem analyse seen.npy --pixel-nm 0.02")[2]
+    line = "eval stem/targeted --agent raster+heuristic --seeds 0 --set world=seen.h5"
+    assert "(paper protocol)" in run(f"{line} --set protocol=paper")[1]
+    assert json.loads(run(f"{line} --set protocol=paper --json")[1])["protocol"] == "paper"
 
 
 @pytest.mark.parametrize(
@@ -107,6 +130,16 @@ def test_list(run):
         ("eval stem/defect_census --agent raster --set dificulty=hard", "'difficulty'"),
         ("eval stem/defect_census --agent raster --set hard", "name=value"),
         ("eval stem/defect_census --agent raster --set task=x", "Unknown setting"),
+        ("eval stem/defect_census --agent raster+trianed", "'trained'"),
+        ("stem world srtio3 -o a.npy", ".h5"),
+        ("stem world pt --thickness-nm 3 -o a.h5", "no thickness_nm"),
+        ("stem world gan --difficulty real -o a.h5", "'hard'"),
+        ("stem import none.tif -o a.h5", "no image"),
+        ("stem analyse GAN", "Give a .tif"),
+        ("stem train --width finder=0", "finder"),
+        ("stem train --world none.h5", "no world file"),
+        ("audit stm", "'stem'"),
+        ("audit stem --set world=nothing", "Unknown world"),
         ("speed stm", "'stem'"),
     ],
 )

@@ -130,7 +130,9 @@ def test_tools_earn_the_score_of_their_declarations(task):
     )
     assert np.mean(abs(tile - raster.trajectory[0, 0]) > 1e-6) < 1e-3
 
-    for (x, y), kind in zip(truth.world.defects.positions[:10], truth.world.types, strict=False):
+    for (x, y), kind in zip(
+        truth.world.marks.positions_nm[:10], truth.world.marks.types, strict=False
+    ):
         episode.call("navigate", x_nm=x, y_nm=y)
         reply = episode.call("declare", finding_type=pg.FindingType(kind).name.lower())
     assert reply._fields == ("observation", "finished", "status")
@@ -138,11 +140,10 @@ def test_tools_earn_the_score_of_their_declarations(task):
     assert episode.call("done").finished
     assert episode.step(pg.Action(DECLARE, finding_type=1)).reward == 0
     verdict = episode.verdict()
-    assert verdict.score == pytest.approx(20 / (10 + truth.attainable) * 48.5 / 49, rel=1e-5)
-    assert [(check.name, check.passed) for check in verdict.checks] == [
-        ("precision", True),
-        ("recall", False),
-    ]
+    assert verdict.score == pytest.approx(
+        20 / (10 + truth.facts["attainable"]) * 48.5 / 49, rel=1e-5
+    )
+    assert [(check.name, check.passed) for check in verdict.checks] == [("final_score", False)]
 
 
 def test_tools_describe_themselves_and_refuse_bad_calls_at_no_cost(task):

@@ -15,7 +15,7 @@ def tile_sums(action, timestep):
 
 
 def test_an_episode_is_the_same_alone_and_in_a_batch_of_256(task):
-    agent = pg.make_agent("random", "stem", task.env)
+    agent = pg.make_agent("random+columns", "stem", task.env)
 
     def run(seeds):
         return pg.rollout(
@@ -64,7 +64,7 @@ def test_new_instances_and_budgets_do_not_retrace_and_finished_episodes_freeze(t
 def test_gradients_reach_the_position_through_rendering_and_noise(task):
     env, instances = task.env, pg.make_instances(task, seeds=[0])
     world = jax.tree.map(jnp.asarray, pg.make_instance(task).truth.world)
-    start = world.defects.positions[500] + 0.03
+    start = world.marks.positions_nm[500] + 0.03
 
     def brightness(position):
         action = pg.Action(pg.ActionType.MOVE_AND_ACQUIRE, position, dwell=10.0)
@@ -118,7 +118,7 @@ def test_blind_answers_score_nothing_and_the_truth_scores_only_after_dose(task):
 
     world = pg.make_instance(task).truth.world
     oracle = Guesser(
-        pg.Findings(world.defects.positions, world.types, world.types > 0, np.int32(0))
+        pg.Findings(world.marks.positions_nm, world.marks.types, world.marks.types > 0, np.int32(0))
     )
     assert pg.rollout(task.env, instances, tour, oracle).scores[0] == pytest.approx(48.5 / 49)
     assert pg.rollout(task.env, instances, Tour(task.env, dwell=99.0), oracle).scores[0] == 0

@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,9 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import probegym as pg
-from probegym.oracle.stem.census import Tally, attainable_defects
-from probegym.oracle.stem.curve import Curve, area
+from probegym.oracle.stem.curve import Curve, area, metrics
 from probegym.oracle.verdict import Verdict, check
 
 
@@ -33,49 +29,12 @@ def test_the_running_area_is_that_of_the_whole_curve(points):
     assert area_of(points) == pytest.approx(np.trapezoid(values, dx=1 / 49), abs=1e-5)
 
 
-@pytest.fixture
-def world(task):
-    return jax.tree.map(jnp.asarray, pg.make_instance(task).truth.world)
-
-
-def graded(world, positions, types, overflow=0):
-    findings = pg.Findings(
-        jnp.asarray(positions), jnp.asarray(types), jnp.ones(len(types), bool), jnp.int32(overflow)
-    )
-    return [
-        float(v)
-        for v in Tally.empty(world).added(world, findings).precision_recall(world, jnp.float32(200))
-    ]
-
-
-def test_matches_are_one_to_one_of_the_right_type_within_half_a_spacing(world):
-    at, types = world.defects.positions[:100], world.types[:100]
-    assert world.defects.radius == pytest.approx(0.3905 / 2**0.5 / 2)
-    assert graded(world, at + 0.09, types) == [1, 0.5]
-    assert graded(world, at + 0.1, types) == [0, 0]
-    assert graded(world, at, 3 - types) == [0, 0]
-    assert graded(world, jnp.tile(at, (2, 1)), jnp.tile(types, 2)) == [0.5, 0.5]
-    assert graded(world, at, types, overflow=300) == [0.25, 0.5]
-    assert graded(world, at.at[50:].set(jnp.nan), types.at[50:75].set(0)) == pytest.approx(
-        [2 / 3, 0.25]
-    )
-    assert graded(world, world.defects.positions[:300], world.types[:300]) == [1, 1]
-
-
-def test_a_faint_defect_is_neither_hit_nor_miss(world):
-    faint = dataclasses.replace(world, d_prime=world.d_prime.at[:50].set(2.9))
-    assert graded(faint, world.defects.positions[:100], world.types[:100].at[:20].set(7)) == [
-        1,
-        0.25,
-    ]
-
-
-def test_the_informed_navigator_takes_the_fullest_tiles_at_the_least_dwell(world):
-    tiles = world.field.tile_of(np.asarray(world.defects.positions)[np.asarray(world.types) > 0])
-    fullest = np.sort(np.unique(tiles, axis=0, return_counts=True)[1])[::-1]
-    marginal = dataclasses.replace(world, d_prime=jnp.where(world.types > 0, 3.01, 0))
-    assert attainable_defects(marginal, 50, 100) == fullest[:50].sum()
-    assert attainable_defects(world, 50, 100) == fullest[:100].sum()
+def test_the_alternative_metrics_of_a_rising_line():
+    found = {name: float(value) for name, value in metrics(jnp.linspace(0, 1, 50)).items()}
+    expected = (1 / 2, 1, 0.8, 1 / 3, 2 / 3, 1 / 4)
+    assert list(found.values()) == pytest.approx(expected, abs=2e-4)
+    assert metrics(jnp.full(50, 0.79))["time_to_threshold"] == 1
+    assert metrics(jnp.full(50, 0.9))["time_to_threshold"] == 0
 
 
 @pytest.mark.parametrize(

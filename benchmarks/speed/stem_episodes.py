@@ -1,0 +1,96 @@
+"""The comparisons of STEM episodes: worlds, acquisition, the analyst and each interface."""
+
+from tempfile import TemporaryDirectory
+
+from probegym.benchmarks.speed.stem import OURS
+from probegym.benchmarks.speed.worker import Comparison, Worker
+from probegym.oracle.verdict import check
+from probegym.physics.stem.worlds.materials import MATERIALS
+
+_TILES = 50
+
+
+def worlds(quick: bool) -> Comparison:
+    """`stem world` for 40 × 40 tiles, start-up included, in a new process with an empty cache."""
+    result = Comparison()
+    for name in ("mos2",) if quick else MATERIALS:
+        for level in ("easy",) if quick else ("easy", "hard"):
+            with TemporaryDirectory() as folder, Worker(OURS) as worker:
+                words = f"stem world {name} --difficulty {level} --set tiles={4 if quick else 40}"
+                line = [*words.split(), "-o", f"{folder}/world.h5"]
+                result.timings.append(worker.time(words, "command", 0, words=line, cache=folder)[0])
+    slowest, largest = (max(getattr(t, n) for t in result.timings) for n in ("seconds", "peak_mb"))
+    result.checks += [
+        check("seconds for the slowest", slowest, "at_most", 60),
+        check("peak GB", largest / 1e3, "at_most", 4),
+    ]
+    return result
+
+
+def acquisition(quick: bool) -> Comparison:
+    """Whole episodes that render and count, beside a NumPy loop that only adds noise to tiles."""
+    result, count = Comparison(), 2 if quick else 32
+    for one_core in (False,) if quick else (False, True):
+        cores = "one core" if one_core else "all cores"
+        with Worker(OURS, one_core=one_core) as worker:
+            for world in ("srtio3",) if quick else MATERIALS:
+                jobs = {"NumPy": "numpy_acquire", "spread": "acquire_spread", "rollout": "acquire"}
+                theirs, spread, whole = (
+                    worker.time(
+                        f"{label}, {world}, {count * _TILES:,} tiles, {cores}",
+                        job,
+                        3,
+                        count=count,
+                        world=world,
+                    )[0]
+                    for label, job in jobs.items()
+                )
+                result.timings += [theirs, spread, whole]
+                ratio = theirs.seconds / min(spread.seconds, whole.seconds)
+                result.checks.append(
+                    check(f"{world}, {cores}: times NumPy's speed", ratio, "at_least", 2)
+                )
+    return result
+
+
+def analyst(quick: bool) -> Comparison:
+    """The whole trained analyst, a tile at a time."""
+    result = Comparison()
+    with Worker(OURS) as worker:
+        for world in ("srtio3",) if quick else ("srtio3", "sige", "pt"):
+            result.timings.append(
+                worker.time(f"{world}, {_TILES} tiles", "one_tile", world=world)[0]
+            )
+    slowest = 1e3 * max(timing.seconds for timing in result.timings) / _TILES
+    result.checks.append(check("ms a tile", slowest, "at_most", 8))
+    return result
+
+
+def interfaces(quick: bool) -> Comparison:
+    """Whole episodes of 50 tiles through each interface, small and large."""
+    result = Comparison()
+    with Worker(OURS) as worker:
+        result.timings.append(worker.time("a crystal's responses, once a world", "responses", 0)[0])
+        for count in (2,) if quick else (8, 128):
+            for label, job in {
+                "rollout, tiles only": "acquire",
+                "rollout with analyst": "analyse",
+                "evaluate": "evaluation",
+                "VectorEnv, tiles only": "vector",
+            }.items():
+                result.timings.append(
+                    worker.time(f"{label}, {count} episodes", job, 1, count=count)[0]
+                )
+        result.timings.append(worker.time("Env, tiles only, 1 episode", "single")[0])
+        with TemporaryDirectory() as cache:
+            lines = ["--help"] if quick else ["--help", "eval stem/defect_census --agent random"]
+            timed = [
+                worker.time(f"probegym {line}", "command", words=line.split(), cache=cache)[0]
+                for line in lines
+            ]
+    result.timings += timed
+    result.checks.append(check("seconds for --help", timed[0].seconds, "at_most", 0.5))
+    return result
+
+
+COMPARISONS = {run.__name__: run for run in (worlds, acquisition, analyst, interfaces)}
