@@ -30,6 +30,7 @@ _LARGE_BYTES = 2**22
 _ONE_CORE = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,
 }
 
 

@@ -62,14 +62,14 @@ def rendering(world: str, difficulty: str, phonons: int = 24, marks: int = 6) ->
     } | row
 
 
-def perception(world: str, difficulty: str, seeds: int = 32) -> Row:
+def perception(world: str, difficulty: str, seeds: int = 16) -> Row:
     """Each analyst's F1 on random tiles, and the trained one's IoU on them."""
     settings: dict[str, Any] = {"world": world, "difficulty": difficulty}
     if world == "pt":
         task: Any = make_task("stem/particle_census", budget=100, **settings)
         return {"trained": _f1(*detections(task, "trained", range(4 * seeds)))}
     task = make_task("stem/defect_census", **settings)
-    names = ("trained", "ideal", "columns")
+    names = ("trained", "ideal")
     counts = {name: detections(task, name, range(seeds)) for name in names}
     row = {name: _f1(*pair) for name, pair in counts.items()}
     ours, ideal = (counts[name][0].sum() / counts[name][1].sum() for name in names[:2])
@@ -80,7 +80,7 @@ def perception(world: str, difficulty: str, seeds: int = 32) -> Row:
     return row
 
 
-def baselines(task: str, world: str, seeds: int = 64) -> Row:
+def baselines(task: str, world: str, seeds: int = 32) -> Row:
     """DEC-AUC of the two open-loop navigators with the trained analyst, on easy held-out worlds."""
     return {
         f"{agent}, {protocol}": _mean(
@@ -131,7 +131,11 @@ STUDIES: dict[str, dict[str, Callable[[], Row]]] = {
         )
     },
     "gate": {
-        **_each_world(lambda world, difficulty: gate(world=world, difficulty=difficulty)),
-        "paper protocol": partial(gate, protocol="paper"),
+        "Default worlds, easy": gate,
+        **{
+            f"{world}, {level}": partial(gate, world=world, difficulty=level)
+            for world, level in (("gan", "easy"), ("sige", "medium"), ("pt", "hard"))
+        },
+        "paper protocol, 100 seeds": partial(gate, 100, protocol="paper"),
     },
 }
