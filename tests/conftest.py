@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -34,3 +35,13 @@ def task():
     import probegym
 
     return probegym.make_task("stem/defect_census")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _release_compiled_code():
+    """Each compiled function holds memory maps, of which Linux allows a process only 65,530."""
+    import jax
+
+    yield
+    jax.clear_caches()
+    gc.collect()

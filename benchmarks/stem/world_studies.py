@@ -134,7 +134,7 @@ STUDIES: dict[str, dict[str, Callable[[], Row]]] = {
         "Default worlds, easy": gate,
         **{
             f"{world}, {level}": partial(gate, world=world, difficulty=level)
-            for world, level in (("gan", "easy"), ("sige", "medium"), ("pt", "hard"))
+            for world, level in (("gan", "easy"), ("pt", "hard"))
         },
         "paper protocol, 100 seeds": partial(gate, 100, protocol="paper"),
     },

@@ -1,7 +1,8 @@
 """The ideal observer: a likelihood-ratio test that knows every site and template. Privileged.
 
 At each host column it weighs every variant against that column without a defect, with all else in
-the tile known exactly, an alloy's ordinary dopants included. No analyst can do better.
+the tile known exactly, an alloy's ordinary dopants included. It judges only the sites that lie
+on the tile's pixels.
 """
 
 import jax

@@ -63,7 +63,7 @@ def test_small_studies_run_and_a_rerun_skips_them(tmp_path):
         "absorptive": lambda: studies.absorptive_error("Cu", (0, 0, 1), (1,), phonons=8),
         "convergence": lambda: studies.convergence("Si", (0, 0, 1), 0.5, side=2),
         "contents": lambda: world_studies.contents("srtio3", "easy", seeds=2),
-        "rendering": lambda: world_studies.rendering("mos2", "easy", phonons=8, marks=1),
+        "rendering": lambda: world_studies.rendering("mos2", "easy", phonons=96, marks=1),
         "perception": lambda: world_studies.perception("srtio3", "easy", seeds=2),
     }
     reproduce(tmp_path, {"small": cases})
