@@ -11,10 +11,10 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -m "not outside"
 
-test-outside: peers
+test-outside: peers .venv/rl
 	$(BIN)/pytest -m outside --no-skips
 
-test-all: peers
+test-all: peers .venv/rl
 	$(BIN)/pytest --no-skips
 
 lint: .venv/installed
@@ -28,15 +28,19 @@ peers: $(ABTEM)/installed
 speed: peers
 	$(BIN)/probegym speed
 
-reproduce: .venv/installed
-	$(BIN)/python -m probegym.benchmarks.reproduce out/reproduce $(STUDIES)
-	$(if $(STUDIES),,$(BIN)/probegym stem train --out out/reproduce/analyst)
+reproduce: .venv/installed $(if $(STUDIES),$(if $(filter training,$(STUDIES)),.venv/rl),.venv/rl)
+	$(BIN)/python -m probegym.benchmarks.reproduce $(STUDIES)
 
 # CI sets CONSTRAINTS to its pinned versions.
 .venv/installed: pyproject.toml $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "probegym needs Python 3.11 or newer: try make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable ".[dev]"
+	touch $@
+
+# PyTorch is large, so only the targets that train with Stable-Baselines3 install it.
+.venv/rl: .venv/installed
+	$(BIN)/pip install --quiet $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable ".[rl]"
 	touch $@
 
 # abTEM is GPL and pins its own libraries, so it lives apart and is only ever run.

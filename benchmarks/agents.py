@@ -1,24 +1,65 @@
 """The agent interface and registry."""
 
 import importlib
+import inspect
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
+import pydantic
 
 from probegym.analysts.stem import registry as stem
 from probegym.envs.core import Env
 from probegym.envs.rollout import Analyst, Policy
+from probegym.envs.task import Task
 from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.pairs import parse_pairs
+from probegym.physics.settings import Settings
 
-AGENTS = {
-    "stem": {
-        "raster": "probegym.benchmarks.stem.navigators:raster",
-        "random": "probegym.benchmarks.stem.navigators:random",
-    }
+
+class Roster(NamedTuple):
+    """A suite's agents, each as a `Spec` within `package`, and the names of its analysts.
+
+    `analyst(name, env)` makes an analyst, and `saved(env, folder)` the agent of a checkpoint.
+    `paths(portrait, traces)`, if there is one, draws episodes for a report. The first analyst is
+    the default.
+    """
+
+    package: str
+    agents: dict[str, str]
+    analysts: tuple[str, ...]
+    analyst: str
+    saved: str
+    paths: str | None = None
+
+
+ROSTERS = {
+    "stem": Roster(
+        "probegym.benchmarks.stem",
+        {
+            **{name: f"navigators:{name}" for name in ("raster", "random", "space_filling")},
+            **{
+                name: f"gaussian_process:{name}"
+                for name in ("gp_ucb", "gp_ei", "gp_thompson", "pf_gp_bo", "stem_agent")
+            },
+            "stem_agent_no_planner": "gaussian_process:gp_ucb",
+            "stem_agent_no_uncertainty": "gaussian_process:stem_agent+single",
+            "stem_agent_rule_planner": "gaussian_process:stem_agent,coverage=0.01,census=0.3",
+            **{
+                f"cs_{percent}": f"compressed_sensing:compressed_sensing,coverage={percent / 100}"
+                for percent in (10, 20, 30)
+            },
+            **{name: f"saved:{name}" for name in ("dqn", "ppo", "sac")},
+            "closed_loop": "closed_loop:closed_loop",
+            "learned": "saved:learned",
+        },
+        stem.ANALYSTS,
+        "navigators:analyst",
+        "saved:from_folder",
+        "paths:paths",
+    )
 }
-ANALYSTS = {"stem": (stem.ANALYSTS, "probegym.benchmarks.stem.navigators:analyst")}
-"""Each suite's names, and its function `(name, env) -> Analyst`."""
 
 
 class Agent(eqx.Module):
@@ -31,27 +72,98 @@ class Agent(eqx.Module):
 AgentLike = str | Agent | Callable[[Env], Agent]
 
 
+class Spec(NamedTuple):
+    """An agent as text: `NAVIGATOR[,option=value...][+ANALYST]`."""
+
+    navigator: str
+    options: dict[str, str]
+    analyst: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        head, plus, analyst = text.partition("+")
+        navigator, *options = (part.strip() for part in head.split(","))
+        if not navigator or (plus and not analyst.strip()):
+            raise InputError(f"An agent is NAVIGATOR[,option=value][+ANALYST]; got {text!r}.")
+        pairs = parse_pairs(options, "An agent")
+        return cls(navigator, pairs, analyst.strip() or None).normalised()
+
+    def normalised(self) -> Self:
+        """With registered names and those of options in lower case."""
+        known = {name for r in ROSTERS.values() for name in (*r.agents, *r.analysts)}
+        navigator, analyst = (
+            name.lower() if name and name.lower() in known else name
+            for name in (self.navigator, self.analyst)
+        )
+        pairs = parse_pairs((f"{k.lower()}={v}" for k, v in self.options.items()), "An agent")
+        return self._replace(navigator=str(navigator), options=pairs, analyst=analyst)
+
+    def __str__(self) -> str:
+        options = (f"{name}={value}" for name, value in self.options.items())
+        return ",".join([self.navigator, *options]) + (f"+{self.analyst}" if self.analyst else "")
+
+
 def make_agent(agent: AgentLike, suite: str, env: Env) -> Agent:
-    """A registered name, or `package.module:name` of an `Agent` or of a function `env -> Agent`.
+    """An `Agent`, a function `env -> Agent`, or text such as `raster,dwell=0.5+heuristic`.
 
-    After a `+` may come the analyst to give it, as in `raster+heuristic`. A registered name alone
-    gets its suite's default.
+    The navigator is a registered name, a checkpoint's folder, or `package.module:name` of an
+    `Agent` or a function, whose keywords are the options. The first two get their suite's default
+    analyst unless another follows the `+`.
     """
-    env = env.public()
+    env, roster = env.public(), ROSTERS[suite]
     if not isinstance(agent, str):
-        return _built(agent, agent, env)
-    name, plus, analyst = agent.partition("+")
-    if ":" not in name and name not in AGENTS[suite]:
-        raise unknown_name("agent", name, AGENTS[suite])
-    made = _built(load(AGENTS[suite].get(name, name)), agent, env)
-    if plus or name in AGENTS[suite]:
-        return Agent(made.policy, load(ANALYSTS[suite][1])(analyst, env))
-    return made
+        return _built(agent, agent, env, {})
+    name, options, analyst = Spec.parse(agent)
+    if name in roster.agents:
+        preset = Spec.parse(roster.agents[name])
+        factory, options = load(f"{roster.package}.{preset.navigator}"), preset.options | options
+        made, analyst = _built(factory, agent, env, options), analyst or preset.analyst or ""
+    elif Path(name).is_dir():
+        factory = load(f"{roster.package}.{roster.saved}")
+        made, analyst = _built(factory, agent, env, options | {"folder": name}), analyst or ""
+    elif ":" in name:
+        made = _built(load(name), agent, env, options)
+    else:
+        raise unknown_name("agent", name, roster.agents)
+    if analyst is None:
+        return made
+    reader = load(f"{roster.package}.{roster.analyst}")(analyst, env)
+    equips = reader is not None and hasattr(made.policy, "equip")
+    return Agent(made.policy, made.policy.equip(reader) if equips else reader)  # type: ignore[attr-defined]
 
 
-def _built(found: Any, agent: AgentLike, env: Env) -> Agent:
+def is_built_in(agent: AgentLike, suite: str) -> bool:
+    """Whether all of the agent's code is probegym's."""
+    if not isinstance(agent, str):
+        return False
+    name = Spec.parse(agent).navigator
+    return name in ROSTERS[suite].agents or Path(name).is_dir()
+
+
+def describe(agent: AgentLike, made: Agent, task: Task) -> dict[str, str]:
+    """The names that results give to an agent, and to its navigator and its analyst."""
+
+    def name_of(part: Any) -> str:
+        return "none" if part is None else getattr(part, "__name__", type(part).__name__)
+
+    in_step = task.record()["settings"].get("analyst")
+    analyst = in_step if made.analyst is None and in_step else name_of(made.analyst)
+    if not isinstance(agent, str):
+        name = name_of(made.policy if isinstance(agent, Agent) else agent)
+        return {"agent": name, "navigator": name, "analyst": analyst}
+    spec, roster = Spec.parse(agent), ROSTERS[task.suite]
+    if is_built_in(agent, task.suite) and made.analyst is not None:
+        preset = Spec.parse(roster.agents.get(spec.navigator, "folder"))
+        analyst = preset.analyst or roster.analysts[0]
+    navigator = str(spec._replace(analyst=None))
+    return {"agent": str(spec), "navigator": navigator, "analyst": spec.analyst or analyst}
+
+
+def _built(found: Any, agent: AgentLike, env: Env, options: dict[str, str]) -> Agent:
+    if options and not callable(found):
+        raise InputError(f"{agent!r} names an Agent, which takes no options.")
     try:
-        made = found(env) if callable(found) else found
+        made = found(env, **_converted(found, options)) if callable(found) else found
     except TypeError as error:
         raise InputError(
             f"{agent!r} must be an Agent, or take the environment alone: {error}."
@@ -61,6 +173,23 @@ def _built(found: Any, agent: AgentLike, env: Env) -> Agent:
             f"{agent!r} gave a {type(made).__name__}. It must be an Agent, or return one."
         )
     return made
+
+
+def _converted(factory: Any, options: dict[str, str]) -> dict[str, Any]:
+    """Options as the types that the function's annotations, or else its defaults, ask for."""
+    if not options:
+        return {}
+    parameters = dict(list(inspect.signature(factory, eval_str=True).parameters.items())[1:])
+    fields: dict[str, Any] = {}
+    spelling = {name.lower(): name for name in parameters}
+    options = {spelling.get(name, name): value for name, value in options.items()}
+    for name in options:
+        if name not in parameters:
+            raise unknown_name("option", name, parameters)
+        kind, default = parameters[name].annotation, parameters[name].default
+        guess = type(default) if isinstance(default, int | float) else str
+        fields[name] = guess if kind is inspect.Parameter.empty else kind, ...
+    return dict(pydantic.create_model("Options", __base__=Settings, **fields)(**options))
 
 
 def load(name: str) -> Any:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from probegym.benchmarks.agents import Agent, AgentLike, load, make_agent
-from probegym.benchmarks.runner import MAX_EPISODES, run_agents
+from probegym.benchmarks.episodes import Job, Outcome, play
+from probegym.benchmarks.runner import MAX_EPISODES
 from probegym.benchmarks.statistics import upper_bound
 from probegym.envs.task import TASKS, Task, make_task
 from probegym.oracle.verdict import Verdict, check
@@ -150,11 +151,12 @@ def audit(
 
 def admit(task: Task, plan: Plan, seeds: int, agent: AgentLike) -> Admission:
     """Put one task through a plan."""
-    made = make_agent(agent, task.name.partition("/")[0], task.env)
+    made = make_agent(agent, task.suite, task.env)
 
     def scores(entries: list[tuple[Probe, Any]], split: str, count: int) -> list[np.ndarray]:
         agents = [probe.agent(candidate) for probe, candidate in entries]
-        return [run.scores for run in run_agents(task, agents, range(count), split, dark=True)]
+        runs = _outcomes([Job(task, one, split, range(count), dark=True) for one in agents])
+        return [np.array([outcome.score for outcome in run]) for run in runs]
 
     tried: dict[str, dict[Any, float]] = {probe.name: {} for probe in plan.probes}
 
@@ -173,10 +175,18 @@ def admit(task: Task, plan: Plan, seeds: int, agent: AgentLike) -> Admission:
         for (probe, candidate), own in zip(entries, scores(entries, "heldout", seeds), strict=True)
     }
 
-    (run,) = run_agents(task, [made], range(min(seeds, _CONCENTRATION_SEEDS)), "heldout")
-    uses = Counter(run.answers[run.scores > plan.ceiling].tolist())
+    (run,) = _outcomes([Job(task, made, "heldout", range(min(seeds, _CONCENTRATION_SEEDS)))])
+    uses = Counter(one.answer for one in run if (one.score or 0) > plan.ceiling)
     name = agent if isinstance(agent, str) else type(made.policy).__name__
-    spread = Concentration(
-        name, len(run.scores), uses.total(), len(uses), max(uses.values(), default=0)
-    )
+    spread = Concentration(name, len(run), uses.total(), len(uses), max(uses.values(), default=0))
     return Admission(task.label, task.record(), plan.ceiling, seeds, blind, spread)
+
+
+def _outcomes(jobs: Sequence[Job]) -> list[list[Outcome]]:
+    """Each job's, by seed. A verdict needs them all, so a failed episode stops the audit."""
+    runs: list[list[Outcome]] = [[] for _ in jobs]
+    for one in (one for batch in play(jobs) for one in batch):
+        if one.error is not None:
+            raise InputError(f"Seed {one.seed} failed, so there is no verdict. {one.error}")
+        runs[one.job].append(one)
+    return [sorted(run, key=lambda one: one.seed) for run in runs]

@@ -12,12 +12,16 @@ from matplotlib.figure import Figure
 
 @dataclass(frozen=True)
 class Block:
-    """A heading and a paragraph, with a figure or a table whose first row is its header."""
+    """A heading and a paragraph, with a figure or a table whose first row is its header.
+
+    `shades`, from 0 to 1, colour the table's other rows.
+    """
 
     title: str
     text: str
     figure: Figure | None = None
     table: Sequence[Sequence[str]] = ()
+    shades: Sequence[Sequence[float]] = ()
 
 
 def render_page(title: str, sections: dict[str, list[Block]]) -> str:

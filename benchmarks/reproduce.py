@@ -1,6 +1,6 @@
-"""`make reproduce`: the long studies, as Markdown tables. A rerun skips the finished cases.
+"""`make reproduce`: the long studies, as Markdown tables, and the grids with their reports.
 
-Names after the folder choose some of the studies.
+A rerun skips what is finished. Names on the command line choose some of them.
 """
 
 import json
@@ -9,18 +9,23 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from probegym.benchmarks.stem import studies, world_studies
+from probegym.benchmarks.grid import built_in_grids, run
+from probegym.benchmarks.report import report
+from probegym.benchmarks.stem import artefacts, navigation, studies, world_studies
+from probegym.physics.errors import unknown_name
 from probegym.physics.files import write_text
+
+OUT = Path("out/reproduce")
 
 
 def reproduce(out: Path, chosen: Mapping[str, Mapping[str, Callable[[], dict[str, str]]]]) -> None:
     """Write `<study>.md` for each study. Delete the folder to start afresh."""
     for study, cases in chosen.items():
         rows = {}
-        for name, run in cases.items():
+        for name, case in cases.items():
             path = out / study / (re.sub(r"\W+", "_", name) + ".json")
             if not path.exists():
-                write_text(path, json.dumps(run()))
+                write_text(path, json.dumps(case()))
             rows[name] = json.loads(path.read_bytes())
             print(study, name, rows[name], flush=True)
         columns = list(dict.fromkeys(column for row in rows.values() for column in row))
@@ -31,6 +36,28 @@ def reproduce(out: Path, chosen: Mapping[str, Mapping[str, Callable[[], dict[str
         write_text(out / f"{study}.md", "".join(f"| {' | '.join(line)} |\n" for line in lines))
 
 
+def reproduce_grid(name: str, seeds: range | None = None) -> Path:
+    """Make what a built-in grid reads, run it and return its report."""
+    if name in artefacts.INPUTS:
+        artefacts.INPUTS[name](OUT)
+    run(name, OUT / name, seeds=seeds)
+    return report(OUT / name)
+
+
+def main(names: list[str]) -> None:
+    tables = studies.STUDIES | world_studies.STUDIES | navigation.STUDIES
+    every = [*tables, *built_in_grids(), "training"]
+    for name in names:
+        if name not in every:
+            raise unknown_name("study", name, every)
+    for name in names or every:
+        if name in tables:
+            reproduce(OUT, {name: tables[name]})
+        elif name == "training":
+            artefacts.train_all(OUT)
+        else:
+            print(reproduce_grid(name), flush=True)
+
+
 if __name__ == "__main__":
-    every = studies.STUDIES | world_studies.STUDIES
-    reproduce(Path(sys.argv[1]), {name: every[name] for name in sys.argv[2:] or every})
+    main(sys.argv[1:])

@@ -1,74 +1,35 @@
-"""Running an agent over seeds, on all cores or cards."""
+"""Running agents over tasks and seeds, saving as it goes; and grading a stored run again."""
 
-import hashlib
-import json
-import os
+import dataclasses
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from probegym.benchmarks.agents import Agent, AgentLike, make_agent
-from probegym.benchmarks.statistics import mean_interval
-from probegym.envs.core import Env, Instance, Status
-from probegym.envs.rollout import run_episodes
-from probegym.envs.task import Task, make_instances, make_task
+from probegym.benchmarks.agents import Agent, AgentLike, describe, is_built_in, make_agent
+from probegym.benchmarks.episodes import Job, code_digest, digest, play, prepare
+from probegym.benchmarks.results import Evaluation, evaluations, write_table
+from probegym.benchmarks.store import Store, open_store
+from probegym.envs.records import Playback, pack
+from probegym.envs.task import Task, make_instance, make_task
 from probegym.physics.errors import InputError
-from probegym.physics.executor import Executor, Progress, chunk_jit
-from probegym.physics.files import check_writable, write_text
-from probegym.physics.seeds import check_seed
+from probegym.physics.executor import Progress
+from probegym.physics.files import PathLike, check_distinct, check_writable
+from probegym.physics.seeds import check_seed, check_split
 
-FORMAT, FORMAT_VERSION = "probegym/evaluation", 1
 MAX_EPISODES = 1_000_000
-_CARD_BATCH = 512
 
 
-class Run(NamedTuple):
-    """One agent's episodes. `answers` are fingerprints of their final findings."""
+class Cell(NamedTuple):
+    """One agent on some seeds of one task."""
 
-    scores: Any
-    status: Any
-    summary: Any
-    answers: Any
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """One score and summary a seed. `setup` says what was run."""
-
-    setup: dict[str, Any]
-    scores: np.ndarray
-    status: np.ndarray
-    summary: dict[str, np.ndarray]
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.scores, dtype=float))
-
-    @cached_property
-    def ci95(self) -> tuple[float, float] | None:
-        return mean_interval(self.scores)
-
-    def headline(self) -> dict[str, Any]:
-        """The statistics, and how many episodes raised each status."""
-        flagged = {
-            str(flag.name).lower(): int(np.count_nonzero(self.status & flag)) for flag in Status
-        }
-        return {
-            **{key: self.setup[key] for key in ("protocol",) if key in self.setup},
-            "n": len(self.scores),
-            "mean": self.mean,
-            "ci95": self.ci95,
-            "scores": self.scores.tolist(),
-            "flagged": {name: count for name, count in flagged.items() if count},
-        }
+    task: Task
+    agent: AgentLike
+    seeds: Sequence[int]
+    split: str = "heldout"
 
 
 def evaluate(
@@ -77,126 +38,176 @@ def evaluate(
     seeds: Sequence[int],
     *,
     split: str = "heldout",
-    out: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
+    batch: int | None = None,
+    retry: bool = False,
     progress: Progress | None = None,
     **settings: Any,
 ) -> Evaluation:
-    """Score an agent on one episode a seed. With `out`, write `evaluation.json` in that folder."""
-    if not 0 < len(seeds) <= MAX_EPISODES or len(set(seeds)) < len(seeds):
-        raise InputError(
-            f"Give 1 to {MAX_EPISODES:,} different seeds; got {len(seeds):,}, or repeats."
-        )
-    seeds = [check_seed(seed) for seed in seeds]
-    task = make_task(task, **settings)
-    made = make_agent(agent, task.name.partition("/")[0], task.env)
-    name = (
-        agent if isinstance(agent, str) else getattr(agent, "__name__", type(made.policy).__name__)
-    )
-    setup = {**task.record(), "agent": name, "split": split, "seeds": seeds}
-    path = None if out is None else Path(out, "evaluation.json")
-    if path is not None:
-        _refuse_to_replace(path, setup)
-
-    (run,) = run_agents(task, [made], seeds, split, progress)
-    result = Evaluation(setup, run.scores, run.status, run.summary)
-    if (void := result.status & Status.RENDER_OVERFLOW).any():
-        raise InputError(
-            f"Seed {seeds[void.argmax()]} has more defects in a tile than can be drawn. Omit it."
-        )
-    if path is not None:
-        _refuse_to_replace(path, setup, result.scores)
-        record = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            "versions": {package: version(package) for package in ("probegym", "jax", "numpy")},
-            "device": jax.local_devices()[0].device_kind,
-            "setup": setup,
-            "analyst": _described(made.analyst or getattr(task.env, "analyst", None)),
-            **result.headline(),
-            "status": result.status.tolist(),
-            "summary": {key: values.tolist() for key, values in result.summary.items()},
-        }
-        write_text(path, json.dumps(record))
-    return result
+    """Score an agent on one episode a seed. The other arguments are those of `run_cells`."""
+    cell = Cell(make_task(task, **settings), agent, seeds, split)
+    return run_cells([cell], out, batch=batch, retry=retry, progress=progress)[0]
 
 
-def run_agents(
-    task: Task,
-    agents: Sequence[Agent],
-    seeds: Sequence[int],
-    split: str,
+def run_cells(
+    cells: Sequence[Cell],
+    out: PathLike | None = None,
+    *,
+    title: str = "Results",
+    batch: int | None = None,
+    retry: bool = False,
     progress: Progress | None = None,
-    dark: bool = False,
-) -> list[Run]:
-    """Each agent on every seed. An instance is made once, for all of them."""
-    if not agents:
-        return []
-    executor, seeds = Executor(), list(seeds)
-    size = 1 if executor.on_cpu else min(_CARD_BATCH, len(seeds))
-    groups = (seeds[i : i + size] for i in range(0, len(seeds), size))
-    batches = (
-        make_instances(task, split, group + group[-1:] * (size - len(group)), dark)
-        for group in groups
-    )
+) -> list[Evaluation]:
+    """Run every cell. All that can be refused is refused first.
 
-    def run_all(env: Env, agents: Sequence[Agent], instances: Instance) -> list[Any]:
-        instances = jax.device_put(instances)
-        return [_run_to_the_end(env, agent, instances) for agent in agents]
-
-    parts = []
-    for part in executor.map(run_all, batches, task.env, agents):
-        parts.append(part)
-        if progress is not None:
-            progress(min(size * len(parts), len(seeds)), len(seeds))
-    joined: list[Any] = jax.tree.map(lambda *rows: np.concatenate(rows)[: len(seeds)], *parts)
-    return joined
+    With `out`, each batch of episodes is saved as it ends, and a second call goes on where the
+    first stopped; with `retry` it also plays the failed episodes again. `batch` is how many
+    episodes a core or card runs at once.
+    """
+    if (total := sum(len(cell.seeds) for cell in cells)) > MAX_EPISODES:
+        raise InputError(f"A run has at most {MAX_EPISODES:,} episodes; this has {total:,}.")
+    if batch is not None and not 1 <= batch <= 2**16:
+        raise InputError(f"batch must be from 1 to {2**16:,}; got {batch}.")
+    if out is not None:
+        check_writable(out)
+    jobs = [_job(cell) for cell in cells]
+    prepare(jobs)
+    codes: dict[Any, str] = {}
+    jobs = [_with_code(cell, job, codes) for cell, job in zip(cells, jobs, strict=True)]
+    setups = [_setup(cell, job) for cell, job in zip(cells, jobs, strict=True)]
+    with open_store(out, create=True) as store:
+        store.begin(title, setups, [job.task.given_plainly() for job in jobs])
+        return _fill(store, jobs, out, batch, retry, progress)
 
 
-def _run_to_the_end(env: Env, agent: Agent, instances: Instance) -> Run:
-    """The long horizon is slower, and only agents that take many free actions need it."""
-    results = _run(env, agent, instances, env.horizon)
-    short = (np.asarray(results.status) & Status.CUT_SHORT).any()
-    return _run(env, agent, instances, env.longest) if short else results
+def rescore(
+    folder: PathLike, out: PathLike, *, progress: Progress | None = None, **settings: Any
+) -> list[Evaluation]:
+    """Grade a stored run's raw findings again, by today's rules, into another folder.
+
+    `settings` may change how episodes are scored, or say where a world's file now lies. No agent
+    runs. An episode that failed stays failed.
+    """
+    check_distinct(out, folder)
+    with open_store(folder) as source:
+        old, jobs, setups = source.setups(), [], []
+        if len(source.done()) < sum(len(setup["seeds"]) for setup in old):
+            raise InputError(f"The run in {folder} is not finished. Resume it first.")
+        for cell, (setup, given) in enumerate(zip(old, source.given(), strict=True)):
+            task = make_task(setup["task"], **given | settings)
+            setups.append(_rescored(setup, task))
+            own = functools.partial(_playback, source, task, cell)
+            jobs.append(Job(task, Agent(Playback(None)), setup["split"], setup["seeds"], True, own))
+        prepare(jobs)
+        with open_store(out, create=True) as store:
+            store.begin(source.title, setups, [job.task.given_plainly() for job in jobs])
+            return _fill(store, jobs, out, None, False, progress, source)
 
 
-@chunk_jit
-def _run(env: Env, agent: Agent, instances: Instance, horizon: int) -> Run:
-    result = run_episodes(env, instances, agent.policy, agent.analyst, horizon=horizon)
-    answers = jax.vmap(_fingerprint)(result.findings)
-    return Run(result.scores, result.status, result.summary, answers)
+def _job(cell: Cell) -> Job:
+    if not len(cell.seeds) or len(set(cell.seeds)) < len(cell.seeds):
+        raise InputError(f"Give one or more different seeds; got {len(cell.seeds):,}, or repeats.")
+    agent = make_agent(cell.agent, cell.task.suite, cell.task.env)
+    return Job(cell.task, agent, check_split(cell.split), [check_seed(s) for s in cell.seeds])
 
 
-def _fingerprint(findings: Any) -> jax.Array:
-    """Equal for findings that agree to two decimals, and otherwise almost never."""
-    values = jnp.concatenate(
-        [jnp.ravel(leaf).astype(jnp.float32) for leaf in jax.tree.leaves(findings)]
-    )
-    weights = np.random.default_rng(0).integers(2**31, size=len(values), dtype=np.int32)
-    return jnp.sum(jnp.round(100 * values).astype(jnp.int32) * weights)
-
-
-def _described(analyst: Any) -> dict[str, str] | None:
-    """Its kind, and a digest of its weights and other numbers."""
-    if analyst is None:
-        return None
-    numbers = (leaf for leaf in jax.tree.leaves(analyst) if eqx.is_array_like(leaf))
-    digest = hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in numbers))
-    return {"kind": type(analyst).__name__, "digest": digest.hexdigest()[:16]}
-
-
-def _refuse_to_replace(path: Path, setup: dict[str, Any], scores: np.ndarray | None = None) -> None:
-    """Only a repeat of the stored run may replace it, which a name alone does not prove."""
-    check_writable(path.parent)
-    if not path.exists():
-        return
+def _with_code(cell: Cell, job: Job, codes: dict[Any, str]) -> Job:
+    """Neither a name nor an object's identity proves that a user's code is unchanged."""
+    if is_built_in(cell.agent, job.task.suite) and not any(map(callable, job.task.given.values())):
+        return job
     try:
-        stored = json.loads(path.read_bytes())
-        same = stored["setup"] == setup and (
-            scores is None or np.allclose(stored["scores"], scores)
-        )
-    except (ValueError, KeyError, TypeError):
-        same = False
-    if not same:
-        raise InputError(
-            f"{path} holds results of another agent, settings or seeds. Choose a new folder."
-        )
+        if job.shapes not in codes:
+            codes[job.shapes] = code_digest(job)
+    except InputError:
+        raise
+    except Exception as error:
+        name = describe(cell.agent, job.agent, job.task)["agent"]
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise InputError(f"The agent {name} cannot run under JAX. {reason}") from error
+    return job._replace(code=codes[job.shapes])
+
+
+def _setup(cell: Cell, job: Job) -> dict[str, Any]:
+    """All that decides a cell's results."""
+    task = cell.task
+    analyst = job.agent.analyst or getattr(task.env, "analyst", None)
+    return {
+        **task.record(),
+        **describe(cell.agent, job.agent, task),
+        "split": job.split,
+        "seeds": job.seeds,
+        "pass_fail": task.pass_fail,
+        "probegym": version("probegym"),
+        "policy_digest": digest(job.agent.policy),
+        "analyst_digest": digest(analyst),
+        "code_digest": job.code,
+    }
+
+
+def _rescored(setup: dict[str, Any], task: Task) -> dict[str, Any]:
+    """The setup under a task's rules. A function among the settings was not stored, so is unset."""
+    now = {k: v for k, v in task.record()["settings"].items() if v is not None or k in task.given}
+    for name, value in now.items():
+        if name not in task.scoring and value != (was := setup["settings"].get(name)):
+            raise InputError(
+                f"The run's {name} was {was!r}, not {value!r}, and its findings depend on it. Only "
+                f"{', '.join(task.scoring)} may change."
+            )
+    changed = {"settings": setup["settings"] | now, "rescored_by": version("probegym")}
+    return setup | {"task_version": task.version} | changed
+
+
+def _playback(source: Store, task: Task, cell: int, seed: int) -> Agent:
+    if (trace := source.trace(cell, seed)) is None:
+        raise LookupError("The episode failed in the stored run.")
+    return Agent(*Playback.of(task, trace))
+
+
+def _fill(
+    store: Store,
+    jobs: list[Job],
+    out: PathLike | None,
+    batch: int | None,
+    retry: bool,
+    progress: Progress | None,
+    source: Store | None = None,
+) -> list[Evaluation]:
+    """Play what the store lacks. A rescored episode keeps the latency that it had in `source`."""
+    machine = {
+        "device": jax.local_devices()[0].device_kind,
+        **{f"{name}_version": version(name) for name in ("probegym", "jax", "numpy")},
+    }
+    done, total = store.done(failed_too=not retry), sum(len(job.seeds) for job in jobs)
+    before = {(row["cell"], row["seed"]): row for row in source.episodes()} if source else {}
+    if out is not None:
+        _portray(store, jobs, source)
+    count = len(done)
+    for outcomes in play(jobs, batch=batch, traced=out is not None, done=done):
+        if before:
+            rows = (before[one.job, one.seed] for one in outcomes)
+            outcomes = [
+                dataclasses.replace(one, seconds=row["seconds"], error=row["error"] or one.error)
+                for one, row in zip(outcomes, rows, strict=True)
+            ]
+        store.add(outcomes, machine)
+        count += len(outcomes)
+        if progress is not None:
+            progress(count, total)
+    if out is not None:
+        write_table(store, Path(out))
+    return evaluations(store)
+
+
+def _portray(store: Store, jobs: list[Job], source: Store | None) -> None:
+    """Keep the first specimen of each task, so that a report needs nothing but the folder."""
+    stored, earlier = store.portraits(), source.portraits() if source else {}
+    firsts = {(job.task, job.split): (cell, job) for cell, job in reversed(list(enumerate(jobs)))}
+    for cell, job in firsts.values():
+        if cell in earlier:
+            store.add_portrait(cell, earlier[cell])
+        elif cell not in stored and source is None:
+            try:
+                instance = make_instance(job.task, job.split, job.seeds[0])
+            except Exception:  # That episode will record it.
+                continue
+            store.add_portrait(cell, pack(job.task.portrait(instance)))

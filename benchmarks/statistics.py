@@ -1,8 +1,10 @@
-"""Intervals and errors of reported numbers."""
+"""Intervals, tests and errors of reported numbers."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+
+from probegym.physics.errors import InputError
 
 
 def mean_interval(
@@ -50,3 +52,74 @@ def relative_l2(values: ArrayLike, reference: ArrayLike) -> float:
     return float(
         np.linalg.norm(np.subtract(values, reference)) / np.linalg.norm(np.asarray(reference))
     )
+
+
+def wilson_interval(passes: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
+    """Wilson's interval of a share of passes."""
+    interval = stats.binomtest(passes, trials).proportion_ci(confidence, method="wilson")
+    return float(interval.low), float(interval.high)
+
+
+def score_interval(scores: np.ndarray, pass_fail: bool) -> tuple[float, float] | None:
+    """The 95% interval that suits a task's scores; None for too few."""
+    if pass_fail and len(scores):
+        return wilson_interval(int(scores.sum()), len(scores))
+    return mean_interval(scores)
+
+
+def wilcoxon(first: ArrayLike, second: ArrayLike, alternative: str = "two-sided") -> float:
+    """The p-value of the signed-rank test on paired scores; 1 if no pair differs.
+
+    Equal pairs are dropped. Differences are rounded to 1e-9, so that rounding breaks no tie.
+    """
+    differences = np.round(np.subtract(*_paired(first, second)), 9)
+    differences = differences[differences != 0]
+    if not len(differences):
+        return 1.0
+    return float(stats.wilcoxon(differences, alternative=alternative).pvalue)
+
+
+def tost(first: ArrayLike, second: ArrayLike, margin: float = 0.05) -> float:
+    """The p-value of equivalence within a margin, by two one-sided signed-rank tests."""
+    a, b = _paired(first, second)
+    return max(wilcoxon(a + margin, b, "greater"), wilcoxon(a - margin, b, "less"))
+
+
+def mcnemar(first: ArrayLike, second: ArrayLike) -> float:
+    """The exact two-sided p-value that paired passes and fails have the same rate."""
+    a, b = (_passes(side) for side in _paired(first, second))
+    split = int(np.sum(a != b))
+    return float(stats.binomtest(int(np.sum(a & ~b)), split).pvalue) if split else 1.0
+
+
+def fisher(first: ArrayLike, second: ArrayLike) -> float:
+    """The exact two-sided p-value that two independent samples pass at the same rate."""
+    table = [[side.sum(), (~side).sum()] for side in map(_passes, (first, second))]
+    return float(stats.fisher_exact(table).pvalue)
+
+
+def rank_correlation(first: ArrayLike, second: ArrayLike) -> float | None:
+    """Spearman's ρ of two metrics; None if either ranks nothing."""
+    a, b = _paired(first, second)
+    return float(stats.spearmanr(a, b).statistic) if np.ptp(a) and np.ptp(b) else None
+
+
+def holm(p_values: ArrayLike) -> np.ndarray:
+    """P-values adjusted for their number, by Holm's step-down rule."""
+    p = np.asarray(p_values, float)
+    order = np.argsort(p)
+    adjusted = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
+    return np.asarray(adjusted[np.argsort(order)])
+
+
+def _paired(first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    a, b = np.asarray(first, float), np.asarray(second, float)
+    if a.ndim != 1 or a.shape != b.shape or not len(a) or not np.isfinite([a, b]).all():
+        raise InputError("Give two lists of scores of one length, without the failed episodes.")
+    return a, b
+
+
+def _passes(scores: ArrayLike) -> np.ndarray:
+    if not np.isin(scores, (0, 1)).all():
+        raise InputError("This test is for passes and fails, given as 1 and 0.")
+    return np.asarray(scores, bool)

@@ -70,6 +70,14 @@ class Env(eqx.Module):
     def step(self, state: Any, action: Any) -> tuple[Any, Timestep]:
         """Carry out an action."""
 
+    def checked_action(self, action: Any) -> Any:
+        """An action as arrays of fixed shapes."""
+        return action
+
+    def logged(self, observation: Any) -> dict[str, Array]:
+        """The small part of an observation that an episode's record keeps."""
+        return {}
+
     def checked(self, findings: Any) -> Any:
         """Findings in the form that the state holds. Malformed ones raise `InputError`."""
         return findings

@@ -1,6 +1,8 @@
 """A batch of whole episodes in one compiled call."""
 
-from collections.abc import Callable
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,6 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from probegym.envs.core import Env, Instance, Status, Timestep
+from probegym.kernels.batching import any_member, select
+from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.seeds import fold
 
 Policy = Callable[[Any, Any, Any, Array], tuple[Any, Any]]
@@ -18,27 +22,44 @@ Analyst = Callable[[Any, Any], tuple[Any, Any]]
 """`analyst(memory, observation)` returns its new memory and all its findings so far."""
 
 
-class Rollout(eqx.Module):
-    """Results with the episode as first axis.
+class Step(Timestep):
+    """One action: the observation `before` it, its outcome, and the findings and the policy's
+    memory after it."""
 
-    `status` joins the flags of all steps. `trajectory` is [episode, step, ...], and holds zeros
-    where `active` is false.
+    before: Any
+    action: Any
+    memory: Any
+    findings: Any
+
+
+Keep = Callable[[Step], Any] | str | Sequence[str]
+
+
+class Rollout(eqx.Module):
+    """The first four fields have a row for each instance; `status` joins the flags of all steps.
+
+    The others have a row for each lane, which without `parallel` is one instance's. They hold
+    zeros where `active` is false. `episodes` says which instance each step belongs to.
     """
 
     scores: Float[Array, " episode"]
     status: Int[Array, " episode"]
     summary: dict[str, Array]
     findings: Any
-    rewards: Float[Array, "episode step"]
-    active: Bool[Array, "episode step"]
+    rewards: Float[Array, "lane step"]
+    active: Bool[Array, "lane step"]
+    episodes: Int[Array, "lane step"]
     trajectory: Any
 
 
-class _Carry(eqx.Module):
+class _Lane(eqx.Module):
     state: Any
     observation: Any
     policy_memory: Any
     analyst_memory: Any
+    key: Array
+    episode: Array
+    index: Array
     status: Array
     active: Array
 
@@ -51,72 +72,132 @@ def run_episodes(
     *,
     keys: Array | None = None,
     horizon: int | None = None,
-    keep: Callable[[Any, Timestep], Any] | None = None,
+    keep: Keep | None = None,
+    parallel: int | None = None,
 ) -> Rollout:
     """Run every instance to its end. Policy and analyst see observations, never the state.
 
     A memory starts as the callable's `initial(key)` if it has that method, else as None.
-    `keys`, one an episode, replace the instances' own. `keep(action, timestep)` picks what to
-    record of each step. Gradients flow through the measurements to the policy's parameters.
-    An episode that outlasts `horizon` actions (by default `env.horizon`) is flagged `CUT_SHORT`.
+    `keys`, one an episode, replace the instances' own. `keep` picks what to record of each `Step`:
+    it is a function, or names such as "action.dwell". Gradients flow through the measurements to
+    the policy's parameters.
+
+    With `parallel`, so many lanes run, and each resets to the next unused instance when its episode
+    ends. A lane takes `horizon` actions at most, by default `env.horizon` for each of its episodes.
+    An episode that outlasts them is flagged `CUT_SHORT`; so is one never begun, with a NaN score.
     """
+    given = instances.key if keys is None else keys
+    count = len(given)
+    for name, value in {"parallel": parallel, "horizon": horizon}.items():
+        if value is not None and (not isinstance(value, int) or value < 1):
+            raise InputError(f"{name} must be a whole number from 1 up; got {value!r}.")
+    width = min(parallel or count, count)
 
-    def begin(instance: Instance, key: Array) -> _Carry:
-        def memory(part: Any, name: str) -> Any:
-            return part.initial(fold(key, name, "initial")) if hasattr(part, "initial") else None
+    def begin(instance: Instance, key: Array, episode: Array) -> _Lane:
+        parts = {"policy": policy, "analyst": analyst}
+        memories = [first_memory(part, fold(key, name, "initial")) for name, part in parts.items()]
+        counters = jnp.uint32(0), jnp.int32(0), jnp.bool_(True)
+        return _Lane(*env.reset(instance, key), memories[0], memories[1], key, episode, *counters)
 
-        memories = memory(policy, "policy"), memory(analyst, "analyst")
-        return _Carry(*env.reset(instance, key), *memories, jnp.int32(0), jnp.bool_(True))
-
-    def act(carry: _Carry, key: Array, index: Array) -> tuple[_Carry, Any]:
-        findings, analyst_memory = env.findings(carry.state), carry.analyst_memory
-        policy_memory, action = policy(
-            carry.policy_memory, carry.observation, findings, fold(key, "policy", index)
-        )
-        state, timestep = env.step(carry.state, action)
+    def act(lane: _Lane) -> tuple[_Lane, Any]:
+        key, analyst_memory = fold(lane.key, "policy", lane.index), lane.analyst_memory
+        memory, action = policy(lane.policy_memory, lane.observation, env.findings(lane.state), key)
+        state, outcome = env.step(lane.state, action)
         if analyst is not None:
-            analyst_memory, findings = analyst(analyst_memory, timestep.observation)
+            analyst_memory, findings = analyst(analyst_memory, outcome.observation)
             state, gain = env.report(state, findings)
-            timestep = eqx.tree_at(lambda t: t.reward, timestep, timestep.reward + gain)
-        kept = None if keep is None else keep(action, timestep)
-        record = jax.tree.map(
-            lambda leaf: jnp.where(carry.active, leaf, jnp.zeros_like(leaf)),
-            (timestep.reward, carry.active, kept),
+            outcome = dataclasses.replace(outcome, reward=outcome.reward + gain)
+        step = Step(
+            **vars(outcome),
+            before=lane.observation,
+            action=action,
+            memory=memory,
+            findings=env.findings(state),
         )
-        active = carry.active & ~timestep.terminated & ~timestep.truncated
-        return _Carry(
-            state,
-            timestep.observation,
-            policy_memory,
-            analyst_memory,
-            carry.status | timestep.status,
-            active,
+        record = jax.tree.map(
+            lambda leaf: jnp.where(lane.active, leaf, jnp.zeros_like(leaf)),
+            (step.reward, lane.active, lane.episode, _kept(keep, step)),
+        )
+        return dataclasses.replace(
+            lane,
+            state=state,
+            observation=step.observation,
+            policy_memory=memory,
+            analyst_memory=analyst_memory,
+            index=lane.index + 1,
+            status=lane.status | step.status,
+            active=lane.active & ~step.terminated & ~step.truncated,
         ), record
 
-    keys = instances.key if keys is None else keys
-    first = jax.vmap(begin)(instances, keys)
-    act_all = jax.checkpoint(lambda carry, index: jax.vmap(act, (0, 0, None))(carry, keys, index))
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(act_all, first, jnp.uint32(0))[1])
+    @jax.vmap
+    def graded(lane: _Lane) -> tuple[Array, Array, dict[str, Array], Any]:
+        status = lane.status | jnp.where(lane.active, Status.CUT_SHORT.value, 0)
+        return env.score(lane.state), status, env.summary(lane.state), env.findings(lane.state)
 
-    def step(carry: _Carry, index: Array) -> Any:
-        return jax.lax.cond(
-            carry.active.any(), act_all, lambda carry, _: (carry, blank), carry, index
+    def opened(episodes: Array) -> _Lane:
+        chosen = jax.tree.map(lambda leaf: jnp.asarray(leaf)[episodes], instances)
+        return jax.vmap(begin)(chosen, given[episodes], episodes)
+
+    def stored(results: Any, lanes: _Lane, which: Array) -> Any:
+        rows = jnp.where(which, lanes.episode, count)
+        return jax.tree.map(
+            lambda old, new: old.at[rows].set(new, mode="drop"), results, graded(lanes)
         )
 
-    last, records = jax.lax.scan(step, first, jnp.arange(horizon or env.horizon, dtype=jnp.uint32))
-    rewards, active, trajectory = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records)
-    scores, summary, findings = jax.vmap(lambda s: (env.score(s), env.summary(s), env.findings(s)))(
-        last.state
-    )
-    return Rollout(
-        scores,
-        last.status | jnp.where(last.active, Status.CUT_SHORT.value, 0),
-        summary,
-        findings,
-        rewards,
-        active,
-        trajectory,
-    )
+    def restarted(lanes: _Lane, results: Any, ended: Array) -> tuple[_Lane, Any]:
+        episodes = lanes.episode.max() + jnp.cumsum(ended, dtype=jnp.int32)
+        fresh = opened(jnp.minimum(episodes, count - 1))
+        return jax.vmap(select)(ended & (episodes < count), fresh, lanes), stored(
+            results, lanes, ended
+        )
+
+    @jax.checkpoint
+    def advance(carry: tuple[_Lane, Any]) -> Any:
+        lanes, record = jax.vmap(act)(carry[0])
+        if width == count:
+            return (lanes, None), record
+        ended = carry[0].active & ~lanes.active
+        return jax.lax.cond(
+            ended.any(), restarted, lambda *same: same[:2], lanes, carry[1], ended
+        ), record
+
+    numbers, results = jnp.arange(width, dtype=jnp.int32), None
+    first = jax.vmap(begin)(instances, given, numbers) if width == count else opened(numbers)
+    if width < count:
+        scores, status, *rest = jax.tree.map(
+            lambda leaf: jnp.zeros((count, *leaf.shape[1:]), leaf.dtype),
+            jax.eval_shape(graded, first),
+        )
+        results = scores + jnp.nan, status | Status.CUT_SHORT.value, *rest
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(advance, (first, results))[1])
+
+    def step(carry: tuple[_Lane, Any], _: None) -> Any:
+        busy = any_member(carry[0].active.any())
+        return jax.lax.cond(busy, advance, lambda carry: (carry, blank), carry)
+
+    length = horizon or env.horizon * math.ceil(count / width)
+    (last, results), records = jax.lax.scan(step, (first, results), length=length)
+    results = graded(last) if width == count else stored(results, last, last.active)
+    return Rollout(*results, *jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records))
+
+
+def first_memory(part: Any, key: Array) -> Any:
+    """What a policy or an analyst starts an episode with."""
+    return part.initial(key) if hasattr(part, "initial") else None
+
+
+def _kept(keep: Keep | None, step: Step) -> Any:
+    if keep is None or callable(keep):
+        return keep and keep(step)
+    if not isinstance(keep, str):
+        return {name: _kept(name, step) for name in keep}
+    found: Any = step
+    for name in keep.split("."):
+        parts = found if isinstance(found, dict) else getattr(found, "__dict__", {})
+        if name not in parts:
+            raise unknown_name(f"part of {keep!r},", name, parts)
+        found = parts[name]
+    return found
 
 
 rollout = eqx.filter_jit(run_episodes)

@@ -5,6 +5,7 @@ import functools
 import importlib
 import json
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnasium
@@ -33,6 +34,17 @@ class Task(abc.ABC):
     """Rises whenever the scores change meaning."""
     tools: ClassVar[tuple[type[Tool], ...]]
     worlds: ClassVar[tuple[str, ...]]
+    action_type: ClassVar[type]
+    findings_type: ClassVar[type]
+    pass_fail: ClassVar[bool] = False
+    metrics: ClassVar[dict[str, int]] = {}
+    """Other ways to rank agents, from the summary: 1 if more is better, else −1."""
+    scoring: ClassVar[tuple[str, ...]] = ()
+    """The settings that a stored episode can be graded under anew."""
+    vectors: ClassVar[tuple[str, ...]] = ()
+    """The settings of which one value is a list of numbers."""
+    given: dict[str, Any]
+    """The settings as they were passed."""
     settings: Settings
     env: Env
 
@@ -58,6 +70,25 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def to_gym(self, observation: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """An observation as Gymnasium's, and what else of it goes into `info`."""
+
+    def portrait(self, instance: Instance) -> dict[str, np.ndarray]:
+        """What a report needs to draw an instance's truth."""
+        return {}
+
+    @property
+    def suite(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def specimen_kind(self) -> str:
+        """Equal for tasks whose instances can share a batch."""
+        return self._identity
+
+    def given_plainly(self) -> dict[str, Any]:
+        """Those of the given settings that JSON can hold."""
+        values = {k: str(v) if isinstance(v, Path) else v for k, v in self.given.items()}
+        plain = json.loads(json.dumps(values, default=lambda v: getattr(v, "tolist", dict)()))
+        return {name: value for name, value in plain.items() if value != {}}
 
     @property
     def label(self) -> str:

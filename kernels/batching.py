@@ -1,7 +1,7 @@
 """Running over batches: in groups, and without work that no member needs."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,11 +24,16 @@ def map_batches(function: Callable[[Array], T], inputs: Array, batch: int) -> T:
 def when(wanted: Bool[Array, ""], compute: Callable[[], T], otherwise: T) -> T:
     """`compute()` if wanted. Unlike `lax.cond`, under vmap it is skipped if no member wants it."""
 
-    def choose() -> Any:
-        return jax.tree.map(lambda new, old: jnp.where(wanted, new, old), compute(), otherwise)
-
-    result: T = jax.lax.cond(any_member(wanted), choose, lambda: otherwise)
+    result: T = jax.lax.cond(
+        any_member(wanted), lambda: select(wanted, compute(), otherwise), lambda: otherwise
+    )
     return result
+
+
+def select(wanted: Bool[Array, ""], this: T, otherwise: T) -> T:
+    """One of two trees of the same shapes."""
+    chosen: T = jax.tree.map(lambda new, old: jnp.where(wanted, new, old), this, otherwise)
+    return chosen
 
 
 @jax.custom_batching.custom_vmap

@@ -3,6 +3,7 @@
 import functools
 import os
 import queue
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +23,9 @@ T = TypeVar("T")
 
 Progress = Callable[[int, int], None]
 """Called with the amount of work done and the total."""
+
+PROGRAMS = 8
+"""How many programs `compiled_ahead` keeps. Each holds some 3,000 of the 65,530 maps allowed."""
 
 _LARGE_BYTES = 2**22
 
@@ -55,6 +59,38 @@ def chunk_jit(function: Callable[P, T]) -> Callable[P, T]:
         return result
 
     return compiled
+
+
+def compiled_ahead(function: Callable[..., T], *args: Any) -> Callable[[], T]:
+    """`function(*args)`, compiled for one worker and ready to run, so that the run can be timed.
+
+    Arguments other than arrays are static.
+    """
+    device = jax.config.jax_default_device or jax.local_devices()[0]  # type: ignore[attr-defined]
+    x64 = bool(jax.config.read("jax_enable_x64"))
+    lock, compiled = _slot(function, shape_key(args), device, x64)
+    with lock:
+        if not compiled:
+            compiled.append(lowered(function, *_put(args, device)).compile())
+    return functools.partial(compiled[0], jax.device_put(split_arrays(args)[0], device))
+
+
+def lowered(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, traced anew."""
+    arrays, rest = split_arrays(args)
+    call = jax.jit(lambda own: function(*join_arrays(own, rest)), compiler_options=_ONE_CORE)
+    return call.lower(arrays)
+
+
+def shape_key(tree: Any) -> Any:
+    """Equal for trees that differ only in the values of their arrays."""
+    arrays, rest = split_arrays(tree)
+    return rest, tuple(None if a is None else (a.shape, a.dtype) for a in arrays)
+
+
+@functools.lru_cache(maxsize=PROGRAMS)
+def _slot(*key: Any) -> tuple[threading.Lock, list[Any]]:
+    return threading.Lock(), []
 
 
 def split_arrays(tree: Any) -> tuple[list[Any], Any]:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from probegym.physics.errors import InputError
 
+PathLike = str | os.PathLike[str]
+
 
 @contextmanager
 def atomic_path(target: str | os.PathLike[str]) -> Iterator[Path]:

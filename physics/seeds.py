@@ -20,6 +20,18 @@ def check_seed(seed: int) -> int:
     return operator.index(seed)
 
 
+def parse_seeds(text: str) -> range:
+    """One seed, or A:B for those from A up to, not including, B."""
+    first, colon, last = (part.strip() for part in text.partition(":"))
+    if not first.isdecimal() or (
+        colon and not (last.isdecimal() and int(first) < int(last) <= SEED_LIMIT)
+    ):
+        raise InputError(
+            f"seeds takes one seed, or A:B with 0 ≤ A < B ≤ {SEED_LIMIT}; got {text!r}."
+        )
+    return range(int(first), int(last) if colon else int(first) + 1)
+
+
 def fold(key: Array, *parts: str | int | Array) -> Array:
     """The stream below `key` that the names and numbers in `parts` lead to."""
     for part in parts:

@@ -20,13 +20,21 @@ if TYPE_CHECKING:
     from probegym.benchmarks.catalogue import catalogue as catalogue
     from probegym.benchmarks.demo import demo as demo
     from probegym.benchmarks.gate import audit as audit
+    from probegym.benchmarks.grid import run as run
+    from probegym.benchmarks.report import report as report
+    from probegym.benchmarks.results import load_results as load_results
+    from probegym.benchmarks.results import load_trace as load_trace
     from probegym.benchmarks.runner import evaluate as evaluate
+    from probegym.benchmarks.runner import rescore as rescore
     from probegym.benchmarks.speed.run import speed as speed
+    from probegym.benchmarks.stem.agent_training import train_agent as train_agent
+    from probegym.benchmarks.stem.network_policy import NetworkPolicy as NetworkPolicy
     from probegym.envs.core import Status as Status
     from probegym.envs.episode import Episode as Episode
     from probegym.envs.rollout import rollout as rollout
     from probegym.envs.stem.actions import Action as Action
     from probegym.envs.stem.actions import ActionType as ActionType
+    from probegym.envs.stem.flat import FlatSpaces as FlatSpaces
     from probegym.envs.task import make_instance as make_instance
     from probegym.envs.task import make_instances as make_instances
     from probegym.envs.task import make_task as make_task
@@ -60,12 +68,18 @@ _PUBLIC = {
     "benchmarks.catalogue": "catalogue",
     "benchmarks.demo": "demo",
     "benchmarks.gate": "audit",
-    "benchmarks.runner": "evaluate",
+    "benchmarks.grid": "run",
+    "benchmarks.report": "report",
+    "benchmarks.results": "load_results load_trace",
+    "benchmarks.runner": "evaluate rescore",
     "benchmarks.speed.run": "speed",
+    "benchmarks.stem.agent_training": "train_agent",
+    "benchmarks.stem.network_policy": "NetworkPolicy",
     "envs.core": "Status",
     "envs.episode": "Episode",
     "envs.rollout": "rollout",
     "envs.stem.actions": "Action ActionType",
+    "envs.stem.flat": "FlatSpaces",
     "envs.task": "make_instance make_instances make_task",
     "kernels.poisson": "poisson",
     "physics.errors": "InputError",

@@ -45,3 +45,12 @@ def _release_compiled_code():
     yield
     jax.clear_caches()
     gc.collect()
+
+
+@pytest.fixture
+def toy(monkeypatch):
+    """Adds the suite of tests/toy.py."""
+    import toy
+
+    toy.register(monkeypatch.setitem)
+    return toy

@@ -12,7 +12,9 @@ from probegym.cli import app
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TOO_LONG = ("probegym speed", "probegym demo", "probegym audit", "probegym stem train")
+TOO_LONG = tuple(
+    f"probegym {words}" for words in ("speed", "demo", "audit", "stem train", "run stem/")
+)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -21,6 +23,8 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path, monke
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     text, names = page.read_text(), {"__name__": "docs"}
     for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if language == "toml":
+            (tmp_path / "grid.toml").write_text(code)
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():

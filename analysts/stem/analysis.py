@@ -20,12 +20,12 @@ from probegym.analysts.stem.networks import SPECIMENS
 from probegym.analysts.stem.overlay import overlay
 from probegym.analysts.stem.trained import Particles, read_crystal, read_particle, route
 from probegym.analysts.stem.view import view
-from probegym.analysts.stem.weights import PathLike, Weights, load_weights
+from probegym.analysts.stem.weights import Weights, load_weights
 from probegym.kernels.batching import when
 from probegym.kernels.stem.filters import blur_matrix, blurred
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Executor, Progress, chunk_jit
-from probegym.physics.files import atomic_path, write_text
+from probegym.physics.files import PathLike, atomic_path, write_text
 from probegym.physics.stem.measurement import MORPHOLOGIES, PIXEL_NM, TILE_PX, FindingType, Frame
 from probegym.physics.stem.micrograph import MAX_SIDE_PX, Micrograph, read_micrograph
 

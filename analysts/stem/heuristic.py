@@ -33,11 +33,9 @@ class HeuristicAnalyst(eqx.Module):
 
     def __call__(self, memory: Memory, observation: Observation) -> tuple[Memory, Findings]:
         (findings, moments), frame = memory, jax.lax.stop_gradient(observation.frame)
-        at, heights = peaks(blurred(frame.tile, blur_matrix(_BLUR_PX)), _MAX_PEAKS)
-        crowded = jnp.tril(within(at, at, _APART_PX), -1).any(axis=1)
-        found = observation.fresh & (heights > _FLOOR * heights[0]) & ~crowded
-        x, y = jnp.round(at).astype(jnp.int32).T
-        values = jnp.where(found, frame.tile[y, x], 0)
+        at, values, found = bright_peaks(frame.tile)
+        found &= observation.fresh
+        values = jnp.where(found, values, 0)
         moments += jnp.stack([found.sum().astype(values.dtype), values.sum(), values @ values])
         mean, square = moments[1:] / jnp.maximum(moments[0], 1)
         z = (values - mean) / jnp.sqrt(jnp.maximum(square - mean**2, 1e-20))
@@ -49,3 +47,11 @@ class HeuristicAnalyst(eqx.Module):
             counts = findings.unplaced.at[types].add(odd.astype(jnp.int32))
             findings = dataclasses.replace(findings, unplaced=counts)
         return (findings, moments), findings
+
+
+def bright_peaks(tile: Array) -> tuple[Array, Array, Array]:
+    """The (x, y) pixels and raw values of a tile's peaks, and which of them count as columns."""
+    at, heights = peaks(blurred(tile, blur_matrix(_BLUR_PX)), _MAX_PEAKS)
+    crowded = jnp.tril(within(at, at, _APART_PX), -1).any(axis=1)
+    x, y = jnp.round(at).astype(jnp.int32).T
+    return at, tile[y, x], (heights > _FLOOR * heights[0]) & ~crowded

@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, Int
 from probegym.analysts.stem.lattice import peaks_to_the_edge, sample, with_new, within
 from probegym.analysts.stem.networks import NO_PHASES, Networks
 from probegym.analysts.stem.view import MAX_COLUMNS, View, sketch, view
-from probegym.analysts.stem.weights import FAMILIAR, PathLike, Weights, load_weights
-from probegym.kernels.batching import when
+from probegym.analysts.stem.weights import FAMILIAR, Weights, load_weights
+from probegym.kernels.batching import select, when
+from probegym.physics.files import PathLike
 from probegym.physics.stem.measurement import (
     MORPHOLOGIES,
     TILE_PX,
@@ -51,10 +52,11 @@ class CrystalReading(eqx.Module):
     odds: Float[Array, "column 3"]
     phases: Float[Array, " phase"]
 
-    def defects(self) -> Findings:
+    def defects(self, threshold: float = 0.5) -> Findings:
         confidence = self.odds[:, 1:].max(axis=1)
         types = 1 + self.odds[:, 1:].argmax(axis=1).astype(jnp.int32)
-        return Findings(self.positions_nm, types, self.valid & (confidence > 0.5), 0, confidence)
+        valid = self.valid & (confidence > threshold)
+        return Findings(self.positions_nm, types, valid, 0, confidence)
 
 
 class Particles(eqx.Module):
@@ -107,8 +109,11 @@ def route(weights: Weights, seen: View) -> Route:
 def read_crystal(
     nets: Networks, frame: Frame, seen: View, candidates: int = CANDIDATES
 ) -> CrystalReading:
-    """Find the columns with every member of the ensemble, classify the oddest, name the phase."""
-    batch = jax.tree.map(lambda leaf: leaf[None], seen)
+    """Find the columns with every member of the ensemble, classify the oddest, name the phase.
+
+    Gradients reach the odds of the defects only.
+    """
+    batch = jax.tree.map(lambda leaf: leaf[None], jax.lax.stop_gradient(seen))
     maps = jax.nn.sigmoid(jnp.concatenate([finder(batch) for finder in nets.finders]))
     at, heights = peaks_to_the_edge(maps.mean(axis=0), MAX_COLUMNS)
     valid = heights > _COLUMN_THRESHOLD
@@ -118,7 +123,7 @@ def read_crystal(
     odds = odds.at[oddest].set(jax.nn.softmax(nets.defects(*seen.around(at[oddest]))))
     doubt = jax.vmap(sample, (0, None))(maps, at).std(axis=0)
     phases = jax.nn.softmax(nets.phases(batch.glance, batch.traits)[0][0])
-    return CrystalReading(frame.to_nm(at), valid, doubt, odds, phases)
+    return CrystalReading(jax.lax.stop_gradient(frame).to_nm(at), valid, doubt, odds, phases)
 
 
 def read_particle(nets: Networks, frame: Frame) -> Float[Array, "7"]:
@@ -149,15 +154,26 @@ class TrainedAnalyst(eqx.Module):
 
     A tile of the grid that was not visited takes the phase of the nearest that was, and an
     uncertainty of 1. With `visited_only`, a particle whose centre lies in none is left out.
+    A defect is reported above a confidence of `threshold`. If `differentiable`, gradients flow
+    from those confidences back to the tiles.
     """
 
     field: Field = eqx.field(static=True)
     weights: Weights
     visited_only: bool = eqx.field(static=True)
+    threshold: float = eqx.field(static=True)
+    differentiable: bool = eqx.field(static=True)
 
     def __init__(
-        self, field: Field, weights: Weights | PathLike | None = None, visited_only: bool = False
+        self,
+        field: Field,
+        weights: Weights | PathLike | None = None,
+        visited_only: bool = False,
+        *,
+        threshold: float = 0.5,
+        differentiable: bool = False,
     ) -> None:
+        self.threshold, self.differentiable = threshold, differentiable
         self.field, self.visited_only = field, visited_only
         loaded = weights if isinstance(weights, Weights) else load_weights(weights)
         self.weights = jax.tree.map(jnp.asarray, loaded)
@@ -174,18 +190,15 @@ class TrainedAnalyst(eqx.Module):
         )
 
     def __call__(self, memory: _Memory, observation: Observation) -> tuple[_Memory, Findings]:
-        frame = jax.lax.stop_gradient(observation.frame)
+        frame = observation.frame
+        frame = frame if self.differentiable else jax.lax.stop_gradient(frame)
         memory = when(observation.fresh, lambda: self._read(memory, frame), memory)
         particles = memory.particles.findings()
         if self.visited_only:
             visited = observation.visited_mask.ravel()[self.field.tile_of(particles.positions_nm)]
             particles = dataclasses.replace(particles, valid=particles.valid & visited)
         crystal = _is_crystal(memory.evidence)
-        listed: Findings = jax.tree.map(
-            lambda a, b: jnp.where(crystal, a, b),
-            memory.defects,
-            Findings.empty().extended(particles),
-        )
+        listed = select(crystal, memory.defects, Findings.empty().extended(particles))
         labels = memory.votes[:, :NO_PHASES].argmax(axis=1)[memory.nearest]
         totals = memory.votes.max(axis=1) == memory.votes[:, NO_PHASES]
         visited = memory.votes.any(axis=1)
@@ -198,17 +211,19 @@ class TrainedAnalyst(eqx.Module):
 
     def _read(self, memory: _Memory, frame: Frame) -> _Memory:
         nets, seen, tile = self.weights.nets, view(frame), self.field.tile_of(frame.centre_nm)
-        odds = route(self.weights, seen).odds
+        frame = jax.lax.stop_gradient(frame)
+        odds = route(self.weights, jax.lax.stop_gradient(seen)).odds
         memory = dataclasses.replace(memory, evidence=memory.evidence + odds)
 
         def as_crystal() -> _Memory:
             reading = read_crystal(nets, frame, seen)
-            defects = reading.defects()
+            defects = reading.defects(self.threshold)
             strongest = jax.lax.top_k(defects.confidence * defects.valid, CANDIDATES)[1]
             defects = jax.tree.map(
                 lambda leaf: leaf[strongest] if jnp.ndim(leaf) else leaf, defects
             )
             unsure = jnp.maximum(1 - reading.odds.max(axis=1), reading.doubt) * reading.valid
+            unsure = jax.lax.stop_gradient(unsure)
             centres = self.field.centre_nm(jnp.arange(len(memory.nearest)))
             near, far = (
                 jnp.sum((centres - other) ** 2, axis=1)

@@ -1,8 +1,6 @@
 """Training the analyst on fresh worlds, or fine-tuning it on a user's. A killed run resumes."""
 
 import dataclasses
-import json
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,21 +12,14 @@ import optax
 import pydantic
 from jaxtyping import Array
 
+from probegym.analysts.checkpoints import restore, save_progress, to_resume
 from probegym.analysts.stem.losses import losses, router_features
 from probegym.analysts.stem.networks import Widths, networks
 from probegym.analysts.stem.scenes import Scene, lattice_scene, strange_scene, world_scenes
-from probegym.analysts.stem.weights import (
-    FAMILIAR,
-    PathLike,
-    Weights,
-    load_weights,
-    read_record,
-    restore,
-    save_checkpoint,
-)
+from probegym.analysts.stem.weights import FAMILIAR, FORMAT, FORMAT_VERSION, Weights, load_weights
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Executor, Progress, chunk_jit
-from probegym.physics.files import check_writable
+from probegym.physics.files import PathLike, check_writable
 from probegym.physics.seeds import SEED_LIMIT, fold, host_stream, stream
 from probegym.physics.settings import Settings
 from probegym.physics.stem.measurement import PIXEL_NM
@@ -87,15 +78,13 @@ def train(
         "worlds": [source.model_dump(mode="json") for source in sources],
         "start": str(start or "shipped") if tuning else weights.widths.model_dump(),
     }
-    record: dict[str, Any] = {"setup": json.loads(json.dumps(setup)), "step": 0, "losses": []}
+    fresh = {"format": FORMAT, "format_version": FORMAT_VERSION, "setup": setup, "step": 0}
+    last, record = to_resume(out, fresh | {"losses": [], "widths": weights.widths.model_dump()})
     state = _optimiser(plan).init(weights.parameters)
-    if (last := _last_checkpoint(out)) is not None:
-        if (stored := read_record(last))["setup"] != record["setup"]:
-            raise InputError(f"{out} holds a run with other settings. Choose a new folder.")
+    if last is not None:
         if last.name == "final":
-            return stored
-        record, weights = stored, restore(last, "weights", weights)
-        state = restore(last, "optimiser", state)
+            return record
+        weights, state = restore(last, "weights", weights), restore(last, "optimiser", state)
 
     executor, parameters, pool = Executor(), weights.parameters, None
     while (first := record["step"]) < plan.steps:
@@ -117,15 +106,13 @@ def train(
         record |= {"step": steps.stop, "losses": [*record["losses"], means]}
         weights = dataclasses.replace(weights, parameters=parameters)
         if steps.stop < plan.steps:
-            save_checkpoint(out / f"step-{steps.stop}", weights, record, optimiser=state)
-            _drop_checkpoints(out, keep=f"step-{steps.stop}")
+            save_progress(out, steps.stop, record, weights=weights, optimiser=state)
     assert pool is not None
     chunks = _chunks(pool, plan, rng, stream(plan.seed, "familiar"), min(2 * plan.steps, 600))
     features = executor.map(_features, chunks, weights.widths, parameters)
     familiar = _clouds(*map(np.concatenate, zip(*features, strict=True)))
-    save_checkpoint(out / "final", dataclasses.replace(weights, familiar=familiar), record)
-    _drop_checkpoints(out)
-    return read_record(out / "final")
+    save_progress(out, None, record, weights=dataclasses.replace(weights, familiar=familiar))
+    return to_resume(out, record)[1]
 
 
 def _pool(given: Sequence[WorldSettings], count: int, rng: np.random.Generator) -> Pool:
@@ -208,19 +195,3 @@ def _clouds(features: np.ndarray, classes: np.ndarray) -> dict[str, np.ndarray]:
         radii = np.linalg.norm((own - means[-1]) @ matrix, axis=1)
         matrices.append(matrix / max(np.quantile(radii, 0.995), 1e-6))
     return {"means": np.array(means, "f4"), "whitening": np.array(matrices, "f4")}
-
-
-def _checkpoints(out: Path) -> list[Path]:
-    """In order. Orbax gives an unfinished one another name."""
-    found = (path for path in out.glob("step-*") if path.name[5:].isdecimal())
-    return sorted(found, key=lambda path: int(path.name[5:]))
-
-
-def _last_checkpoint(out: Path) -> Path | None:
-    return out / "final" if (out / "final").exists() else next(reversed(_checkpoints(out)), None)
-
-
-def _drop_checkpoints(out: Path, keep: str = "") -> None:
-    for path in _checkpoints(out):
-        if path.name != keep:
-            shutil.rmtree(path)

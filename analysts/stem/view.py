@@ -91,7 +91,7 @@ def view(frame: Frame) -> View:
     mean, deviation = image.mean(), image.std() + 1e-6 * abs(image.mean()) + _TINY
     raw, image = (frame.tile - mean) / deviation, (image - mean) / deviation
     along_axis = jnp.sum(blur**2, axis=1)
-    shifts, usable = translations(image)
+    shifts, usable = translations(jax.lax.stop_gradient(image))
 
     # The second pass gives little weight to the repeats that the first found odd.
     weights = jnp.ones_like(raw)
@@ -110,9 +110,9 @@ def view(frame: Frame) -> View:
         z = (image - expected) / noise
         weights = 1 / (1 + (z / 4) ** 4)
 
-    at, heights = peaks_to_the_edge(expected, MAX_COLUMNS)
+    at, heights = peaks_to_the_edge(jax.lax.stop_gradient(expected), MAX_COLUMNS)
     floor = expected.min()
-    heights = (heights - floor) / (heights[0] - floor + _TINY)
+    heights = jax.lax.stop_gradient((heights - floor) / (heights[0] - floor + _TINY))
     bright = heights > 0.6
     excess = jnp.where(
         bright, sample(image - expected, at) / (sample(expected, at) - floor + 0.3), 9

@@ -70,6 +70,17 @@ def analyst(quick: bool) -> Comparison:
     return result
 
 
+def runner(quick: bool) -> Comparison:
+    """Raster episodes, each on a new world, as a whole command that saves them, started cold."""
+    result, count = Comparison(), 2 if quick else 1000
+    with TemporaryDirectory() as folder, Worker(OURS) as worker:
+        words = f"eval stem/defect_census --agent raster --seeds 0:{count}"
+        line = [*words.split(), "--out", f"{folder}/results"]
+        result.timings.append(worker.time(words, "command", 0, words=line, cache=folder)[0])
+    result.checks.append(check("minutes", result.timings[0].seconds / 60, "at_most", 10))
+    return result
+
+
 def interfaces(quick: bool) -> Comparison:
     """Whole episodes of 50 tiles through each interface, small and large."""
     result = Comparison()
@@ -97,4 +108,4 @@ def interfaces(quick: bool) -> Comparison:
     return result
 
 
-COMPARISONS = {run.__name__: run for run in (worlds, acquisition, analyst, interfaces)}
+COMPARISONS = {run.__name__: run for run in (worlds, acquisition, analyst, runner, interfaces)}

@@ -16,8 +16,7 @@ import numpy as np
 import probegym as pg
 from probegym.analysts.stem.registry import make_analyst
 from probegym.benchmarks.stem.navigators import Tour
-from probegym.envs.core import Timestep
-from probegym.envs.rollout import run_episodes
+from probegym.envs.rollout import Step, run_episodes
 from probegym.physics.executor import chunk_jit
 from probegym.physics.stem.worlds.settings import WorldSettings
 
@@ -83,7 +82,7 @@ def analyse(count: int) -> Work:
 def one_tile(world: str) -> Work:
     """The whole trained analyst on 50 tiles, one call each."""
     env, instances, policy = _episodes(1, world)
-    kept = pg.rollout(env, instances, policy, keep=lambda _, step: step.observation).trajectory
+    kept = pg.rollout(env, instances, policy, keep="observation").trajectory
     seen = [jax.tree.map(operator.itemgetter((0, step)), kept) for step in range(50)]
     analyst, call = pg.TrainedAnalyst(env.field), jax.jit(pg.TrainedAnalyst.__call__)
 
@@ -97,7 +96,7 @@ def one_tile(world: str) -> Work:
 
 
 def evaluation(count: int) -> Work:
-    return lambda: pg.evaluate(_TASK, "random", range(count)).mean
+    return lambda: pg.evaluate(_TASK, "random", range(count)).scores.mean()
 
 
 def single() -> Work:
@@ -128,9 +127,9 @@ def _rates(low: float, high: float) -> np.ndarray:
     return np.random.default_rng(0).permutation(np.geomspace(low, high, _COUNTS))
 
 
-def _brightness(action: Any, timestep: Timestep) -> Any:
+def _brightness(step: Step) -> Any:
     """Uses every pixel, so that the compiler cannot skip a tile that no analyst reads."""
-    return timestep.observation.frame.tile.sum()
+    return step.observation.frame.tile.sum()
 
 
 def _episodes(count: int, world: str) -> tuple[Any, Any, Tour]:

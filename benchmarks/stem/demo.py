@@ -1,6 +1,7 @@
 """The STEM section of the demo: from a crystal to graded episodes."""
 
 import math
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import jax
@@ -8,38 +9,43 @@ import numpy as np
 from ase.data import chemical_symbols
 from matplotlib.figure import Figure
 
-from probegym.benchmarks.agents import AGENTS, make_agent
+from probegym.benchmarks.agents import make_agent
 from probegym.benchmarks.page import Block
-from probegym.benchmarks.runner import Evaluation, evaluate
-from probegym.envs.core import Timestep
+from probegym.benchmarks.report import comparison, figures
+from probegym.benchmarks.runner import Cell, run_cells
+from probegym.benchmarks.stem.paths import COLOURS
+from probegym.benchmarks.store import open_store
 from probegym.envs.rollout import rollout
 from probegym.envs.stem.task import DefectCensus
 from probegym.envs.task import make_instance, make_instances
 from probegym.physics.executor import Progress
-from probegym.physics.stem.measurement import PIXEL_NM, TILE_PX, FindingType
+from probegym.physics.stem.measurement import PIXEL_NM, TILE_PX
 from probegym.physics.stem.microscope import Scan
 from probegym.physics.stem.simulation import simulate
 from probegym.physics.stem.specimen import Specimen
 from probegym.physics.stem.worlds.world import World
 from probegym.physics.structures.read import StructureLike
 
-_SEEDS = range(64)
+_SEEDS = range(32)
+_AGENTS = ("raster", "random", "learned")
 _VIEW_A = 12.0
 _TILE_NM = TILE_PX * PIXEL_NM
-_COLOURS = {FindingType.VACANCY: "#1f9bcf", FindingType.SUBSTITUTION: "#e8710a"}
 
 
 def stem_section(structure: StructureLike | None, progress: Progress | None) -> list[Block]:
-    """Image the crystal by multislice, then run both navigators on held-out worlds of it."""
+    """Image the crystal by multislice, then run three navigators on held-out worlds of it."""
     tick = progress or (lambda done, total: None)
     task = DefectCensus(world=structure or "srtio3", difficulty="medium")
     responses = task.settings.responses()
     tick(1, 4)
     specimen = _specimen_block(responses.specimen)
     tick(2, 4)
-    results = {name: evaluate(task, name, _SEEDS) for name in AGENTS["stem"]}
+    with TemporaryDirectory() as folder:
+        results = run_cells([Cell(task, name, _SEEDS) for name in _AGENTS], folder)
+        with open_store(folder) as store:
+            pictures = figures(store, dict(enumerate(results)))
     tick(3, 4)
-    episodes = {name: _first_episode(task, name) for name in results}
+    episode = _first_episode(task, "random")
     world = make_instance(task, "heldout", _SEEDS[0]).truth.world
     tick(4, 4)
     return [
@@ -49,23 +55,18 @@ def stem_section(structure: StructureLike | None, progress: Progress | None) -> 
             f"Four tiles of one episode at {task.env.protocol.dose_e_per_a2:g} e/Å². The defects "
             f"are columns with {' or '.join(responses.describe())}. Rings mark the true ones (blue "
             "vacancies, orange substitutions), and crosses the findings of the trained analyst.",
-            _tiles_figure(world, *episodes["random"]),
-        ),
-        Block(
-            "Scan paths",
-            f"The dose budget buys {task.env.budget:g} of the {math.prod(world.field.grid):,} "
-            "tiles. Dots are the hidden defects, which cluster along a new line in every world.",
-            _paths_figure(world, episodes),
+            _tiles_figure(world, *episode),
         ),
         Block(
             "Dose efficiency",
-            f"Census F1 against dose on {len(_SEEDS)} held-out worlds, with bands of two standard "
-            "errors; DEC-AUC is the area. Recall is relative to a navigator that knows where the "
-            "defects are, so these two, which ignore their findings, score low.",
-            _curves_figure(results),
-            [("Navigator", "DEC-AUC", "95% interval", "Final precision", "Final recall")]
-            + [_row(name, result) for name, result in results.items()],
+            f"The dose budget buys {task.env.budget:g} of the {math.prod(world.field.grid):,} "
+            "tiles at the reference dose. The defects cluster along a new line in every world. The "
+            "score is the census F1, and DEC-AUC the area under its curve. Recall is relative to a "
+            "navigator that knows where the defects are. Only the learned policy listens to the "
+            "analyst, and only it chooses its dwell.",
         ),
+        *comparison(results)[:2],
+        *pictures,
     ]
 
 
@@ -106,19 +107,15 @@ def _specimen_block(specimen: Specimen) -> Block:
     )
 
 
-def _keep(action: Any, timestep: Timestep) -> Any:
-    return timestep.observation.frame, timestep.observation.fresh
-
-
 def _first_episode(task: DefectCensus, name: str) -> tuple[Any, Any]:
     """The acquired frames and the findings."""
     agent = make_agent(name, "stem", task.env)
     instances = make_instances(task, "heldout", _SEEDS[:1])
-    result = rollout(task.env, instances, agent.policy, agent.analyst, keep=_keep)
-    (frames, fresh), findings = jax.tree.map(
+    result = rollout(task.env, instances, agent.policy, agent.analyst, keep="observation")
+    seen, findings = jax.tree.map(
         lambda leaf: np.asarray(leaf[0]), (result.trajectory, result.findings)
     )
-    return jax.tree.map(lambda leaf: leaf[fresh], frames), findings
+    return jax.tree.map(lambda leaf: leaf[seen.fresh], seen.frame), findings
 
 
 def _tiles_figure(world: World, frames: Any, findings: Any) -> Figure:
@@ -132,7 +129,7 @@ def _tiles_figure(world: World, frames: Any, findings: Any) -> Figure:
         x, y = frames.centre_nm[index] - (_TILE_NM + PIXEL_NM) / 2
         axes.imshow(frames.tile[index], cmap="gray", extent=(x, x + _TILE_NM, y + _TILE_NM, y))
         axes.autoscale(False)
-        for kind, colour in _COLOURS.items():
+        for kind, colour in COLOURS.items():
             axes.scatter(
                 *world.marks.positions_nm[world.marks.types == kind].T, s=300, fc="none", ec=colour
             )
@@ -144,50 +141,3 @@ def _tiles_figure(world: World, frames: Any, findings: Any) -> Figure:
             )
         axes.set_xlabel("nm")
     return figure
-
-
-def _paths_figure(world: World, episodes: dict[str, tuple[Any, Any]]) -> Figure:
-    figure, side_nm = Figure((10, 4.8), layout="constrained"), world.field.size_nm[0]
-    for axes, (name, (frames, _)) in zip(
-        figure.subplots(1, len(episodes)), episodes.items(), strict=True
-    ):
-        for kind, colour in _COLOURS.items():
-            axes.scatter(*world.marks.positions_nm[world.marks.types == kind].T, s=4, c=colour)
-        axes.plot(
-            *frames.centre_nm.T,
-            color="0.65",
-            linewidth=0.5,
-            marker="s",
-            markersize=7,
-            mfc="none",
-            mec="k",
-        )
-        axes.set(
-            title=name,
-            xlim=(0, side_nm),
-            ylim=(side_nm, 0),
-            aspect=1,
-            xlabel="x (nm)",
-            ylabel="y (nm)",
-        )
-    return figure
-
-
-def _curves_figure(results: dict[str, Evaluation]) -> Figure:
-    figure = Figure((7, 3.4), layout="constrained")
-    axes = figure.subplots()
-    for name, result in results.items():
-        curves = result.summary["curve"]
-        dose, mean = np.linspace(0, 1, curves.shape[1]), curves.mean(axis=0)
-        band = 2 * curves.std(axis=0, ddof=1) / np.sqrt(len(curves))
-        axes.plot(dose, mean, label=name)
-        axes.fill_between(dose, mean - band, mean + band, alpha=0.2)
-    axes.set(xlabel="share of the dose budget", ylabel="F1", xlim=(0, 1), ylim=(0, None))
-    axes.legend()
-    return figure
-
-
-def _row(name: str, result: Evaluation) -> tuple[str, ...]:
-    interval = " to ".join(f"{bound:.3f}" for bound in result.ci95 or ())
-    finals = (f"{result.summary[key].mean():.3f}" for key in ("precision", "recall"))
-    return (name, f"{result.mean:.3f}", interval, *finals)

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,7 +12,7 @@ from jaxtyping import Array
 from probegym.analysts.stem.lattice import with_new
 from probegym.benchmarks.agents import Agent, make_agent
 from probegym.envs.core import Instance
-from probegym.envs.rollout import run_episodes
+from probegym.envs.rollout import Step, run_episodes
 from probegym.envs.stem.env import StemEnv
 from probegym.envs.stem.task import StemTask
 from probegym.envs.task import make_instances
@@ -62,8 +61,8 @@ def detections(
 
 @chunk_jit
 def _counts(env: StemEnv, agent: Agent, rate: float | None, instances: Instance) -> Array:
-    def keep(action: Any, timestep: Any) -> Array:
-        frame, fresh = timestep.observation.frame, timestep.observation.fresh
+    def keep(step: Step) -> Array:
+        frame, fresh = step.observation.frame, step.observation.fresh
         return fresh * jnp.append(frame.centre_nm, jnp.array([frame.pixel_nm * TILE_PX / 2, 1]))  # type: ignore[no-any-return]
 
     world = jax.tree.map(lambda leaf: leaf[0], instances.truth.world)

@@ -80,17 +80,6 @@ def perception(world: str, difficulty: str, seeds: int = 16) -> Row:
     return row
 
 
-def baselines(task: str, world: str, seeds: int = 32) -> Row:
-    """DEC-AUC of the two open-loop navigators with the trained analyst, on easy held-out worlds."""
-    return {
-        f"{agent}, {protocol}": _mean(
-            evaluate(f"stem/{task}", agent, range(seeds), world=world, protocol=protocol).scores
-        )
-        for protocol in ("strict", "paper")
-        for agent in ("raster", "random")
-    }
-
-
 def gate(seeds: int | None = None, **settings: Any) -> Row:
     """The best blind probe of each task that runs with these settings, and the highest bound."""
     row = {}
@@ -121,15 +110,6 @@ STUDIES: dict[str, dict[str, Callable[[], Row]]] = {
     "rendering": _each_world(rendering, ("easy", "hard")),
     "perception": _each_world(perception),
     "unseen": {"NiO [001]": unseen.study},
-    "baselines": {
-        f"{task}, {world}": partial(baselines, task, world)
-        for task, world in (
-            ("defect_census", "srtio3"),
-            ("targeted", "srtio3"),
-            ("phase_mapping", "batio3"),
-            ("particle_census", "pt"),
-        )
-    },
     "gate": {
         "Default worlds, easy": gate,
         **{

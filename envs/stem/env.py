@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from probegym.envs.core import Env, Instance, Status, Timestep
+from probegym.envs.rollout import first_memory
 from probegym.envs.stem.actions import Action, ActionType
 from probegym.envs.stem.protocols import Protocol, Shot
-from probegym.kernels.batching import when
+from probegym.kernels.batching import select, when
 from probegym.oracle.stem.curve import THRESHOLD, Curve, area, metrics
 from probegym.oracle.stem.key import Key, Rule, Seen
 from probegym.oracle.verdict import Verdict, check
@@ -31,6 +32,7 @@ from probegym.physics.stem.worlds.world import World
 
 MAX_STEPS = 200
 _ROUNDING = 1e-4
+_LOGGED = ("centre_nm", "pixel_nm", "dose_e_per_a2")
 
 
 class Truth(eqx.Module):
@@ -89,9 +91,8 @@ class StemEnv(Env):
     def reset(self, instance: Instance, key: Array) -> tuple[State, Observation]:
         field, zero, no = self.field, jnp.float32(0), jnp.bool_(False)
         truth = jax.tree.map(jnp.asarray, instance.truth)
-        world, centre_nm = self._truth(truth).world, jnp.float32(field.size_nm / 2)
+        world, centre_nm = self.truth_of(truth).world, jnp.float32(field.size_nm / 2)
         blank = jnp.zeros((TILE_PX, TILE_PX), jnp.float32)
-        remembers = hasattr(self.analyst, "initial")
         state = State(
             truth=truth,
             key=key,
@@ -108,7 +109,7 @@ class StemEnv(Env):
             ),
             findings=Findings.empty().completed(field),
             phase_reach=jnp.full(field.grid, jnp.inf, jnp.float32) if self.maps_phases else None,
-            memory=self.analyst.initial(fold(key, "analyst", "initial")) if remembers else None,
+            memory=first_memory(self.analyst, fold(key, "analyst", "initial")),
             grade={},
             curve=Curve.empty(),
             due=no,
@@ -147,7 +148,7 @@ class StemEnv(Env):
         frame, exposures, overflow = when(
             fresh,
             lambda: self.protocol.acquire(
-                self._truth(state.truth).world, shot, state.seen.exposures
+                self.truth_of(state.truth).world, shot, state.seen.exposures
             ),
             (state.frame, state.seen.exposures, jnp.bool_(False)),
         )
@@ -196,6 +197,16 @@ class StemEnv(Env):
             self._observe(after, fresh), reward, after.terminated, after.truncated, status
         )
 
+    def checked_action(self, action: Action) -> Action:
+        return action.checked()
+
+    def logged(self, observation: Observation) -> dict[str, Array]:
+        frame = {name: getattr(observation.frame, name) for name in _LOGGED}
+        return frame | {
+            "fresh": observation.fresh,
+            "budget_remaining": observation.budget_remaining,
+        }
+
     def checked(self, findings: Any) -> Findings:
         if not isinstance(findings, Findings):
             raise InputError(
@@ -231,7 +242,8 @@ class StemEnv(Env):
         final = check("final_score", float(summary["final_score"]), "at_least", THRESHOLD)
         return Verdict((final,), float(summary["dec_auc"]), self.protocol.name)
 
-    def _truth(self, own: Truth | None) -> Truth:
+    def truth_of(self, own: Truth | None) -> Truth:
+        """An instance's own truth, or else the stored one."""
         truth = own or self.stored
         assert truth is not None
         return truth
@@ -260,11 +272,11 @@ class StemEnv(Env):
 
     def _reported(self, state: State, findings: Findings, ignored: Array) -> State:
         findings = self.checked(findings)
-        kept = jax.tree.map(lambda old, new: jnp.where(ignored, old, new), state.findings, findings)
+        kept = select(ignored, state.findings, findings)
         return dataclasses.replace(state, findings=kept)
 
     def _grade(self, state: State) -> dict[str, Array]:
-        truth = self._truth(state.truth)
+        truth = self.truth_of(state.truth)
         grade = self.rule.grade(Key(truth.world.marks, truth.facts), state.findings, state.seen)
         return {name: jnp.asarray(value, jnp.float32) for name, value in grade.items()}
 
@@ -275,9 +287,7 @@ class StemEnv(Env):
 
     def _scored(self, before: State, after: State) -> tuple[State, Array]:
         """With a point on the curve if one is due, and the reward that this earns."""
-        curve = jax.tree.map(
-            lambda new, old: jnp.where(after.due, new, old), self._curve(after), after.curve
-        )
+        curve = select(after.due, self._curve(after), after.curve)
         after = dataclasses.replace(after, curve=curve)
         if not self.final_reward:
             return after, area(curve.values - before.curve.values)

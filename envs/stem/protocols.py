@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from probegym.envs.stem.actions import DWELL_RANGE, ZOOM_RANGE
 from probegym.kernels.poisson import poisson
@@ -20,7 +20,7 @@ from probegym.physics.stem.worlds.replay import ReplayWorld
 from probegym.physics.stem.worlds.world import World
 
 PAPER_DOSE_E_PER_A2 = 100.0
-_PAPER_INTERVAL = 5
+PAPER_INTERVAL = 5
 _SURVEY_BLUR_NM = 1.0
 
 
@@ -36,11 +36,15 @@ class Shot(NamedTuple):
 
 
 class Protocol(eqx.Module):
-    """`dose_e_per_a2` is the reference dose. A `measured` world holds its own noise."""
+    """`dose_e_per_a2` is the reference dose. A `measured` world holds its own noise.
+
+    The curve takes a point after every `interval` new tiles, or with 0 after every step.
+    """
 
     name: ClassVar[str]
     dose_e_per_a2: Float[Array, ""]
     measured: bool = eqx.field(static=True)
+    interval: Int[Array, ""]
 
     @property
     def calibrated(self) -> bool:
@@ -66,9 +70,10 @@ class Protocol(eqx.Module):
     ) -> tuple[Frame, Exposures, Array]:
         """The frame, the exposures with it, and whether it was too full to draw."""
 
-    @abc.abstractmethod
     def scores_after(self, distinct: Array, new: Array) -> Array:
         """Whether to score, given the distinct tiles so far and whether this step added one."""
+        due = new & (distinct % jnp.maximum(self.interval, 1) == 0)
+        return jnp.where(self.interval > 0, due, distinct > 0)
 
     @abc.abstractmethod
     def earns(self, visited: Array) -> Array:
@@ -98,9 +103,6 @@ class Paper(Protocol):
         clean, overflow = world.render(centre_nm, pixel_nm)
         frame = Frame(_scaled(clean, world), centre_nm, pixel_nm, dose, jnp.bool_(False))
         return self._counted(frame, shot), before, overflow
-
-    def scores_after(self, distinct: Array, new: Array) -> Array:
-        return new & (distinct % _PAPER_INTERVAL == 0)
 
     def earns(self, visited: Array) -> Array:
         return jnp.bool_(True)  # type: ignore[no-any-return]
@@ -168,9 +170,6 @@ class Strict(Protocol):
         frame = self._counted(dataclasses.replace(frame, tile=tile), shot)
         frame = dataclasses.replace(frame, tile=realism.detected(frame.tile))
         return frame, before.added(shot.step - 1, inside_nm, frame), overflow
-
-    def scores_after(self, distinct: Array, new: Array) -> Array:
-        return distinct > 0
 
     def earns(self, visited: Array) -> Array:
         return visited.any()

@@ -10,6 +10,7 @@ import pydantic
 from gymnasium.spaces import Dict
 
 from probegym.analysts.stem.registry import make_analyst
+from probegym.envs.core import Instance
 from probegym.envs.stem import spaces
 from probegym.envs.stem.actions import (
     DWELL_RANGE,
@@ -22,12 +23,18 @@ from probegym.envs.stem.actions import (
     Navigate,
 )
 from probegym.envs.stem.env import MAX_STEPS, StemEnv, Truth
-from probegym.envs.stem.protocols import PAPER_DOSE_E_PER_A2, Paper, Protocol, Strict
+from probegym.envs.stem.protocols import (
+    PAPER_DOSE_E_PER_A2,
+    PAPER_INTERVAL,
+    Paper,
+    Protocol,
+    Strict,
+)
 from probegym.envs.task import Task
 from probegym.oracle.stem import paper, strict
 from probegym.oracle.stem.key import Rule
 from probegym.physics.errors import InputError
-from probegym.physics.stem.measurement import MAX_FINDINGS, Observation
+from probegym.physics.stem.measurement import MAX_FINDINGS, Findings, Observation
 from probegym.physics.stem.realism import Realism, RealismSettings
 from probegym.physics.stem.worlds.replay import MEASURED
 from probegym.physics.stem.worlds.settings import WorldSettings
@@ -38,13 +45,15 @@ _OVERVIEW_DOSE = 1e-3
 _OVERVIEW_SHIFT_NM = 3.0
 """Particles do show in it, so each is out of place by several times its match radius."""
 _CRYSTALS = ("srtio3", "batio3", "sige", "gan", "mos2")
+_overview = jax.jit(lambda world: world.overview())
 
 
 class StemSettings(WorldSettings, RealismSettings):
     """`budget` is in reference doses: the number of tiles at zoom and dwell 1.
 
     `analyst` is a name, the folder of a training run, or a callable. `reward` defaults to
-    `dec_auc`, and under the `paper` protocol to its own, `final`.
+    `dec_auc`, and under the `paper` protocol to its own, `final`. `score_every` counts the new
+    tiles between points of the curve. `census_f1` is the branch of the paper's census score.
     """
 
     protocol: Literal["strict", "paper"] = "strict"
@@ -52,6 +61,8 @@ class StemSettings(WorldSettings, RealismSettings):
     analyst: Any = None
     reward: Literal["dec_auc", "final"] | None = None
     overview_dose: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
+    score_every: Annotated[int, pydantic.Field(ge=1, le=MAX_STEPS)] | None = None
+    census_f1: Literal["max", "count", "spatial"] | None = None
 
     @pydantic.model_validator(mode="after")
     def _of_one_protocol(self) -> "StemSettings":
@@ -71,7 +82,12 @@ class StemSettings(WorldSettings, RealismSettings):
 class StemTask(Task):
     """`worlds` are those that have something for it to find; the first is the default."""
 
-    version = 1
+    version, action_type, findings_type, vectors = 1, Action, Findings, ("zone",)
+    scoring = ("score_every", "census_f1")
+    metrics: ClassVar[dict[str, int]] = {
+        **dict.fromkeys(("final_score", "early_auc", "late_auc", "half_budget_auc"), 1),
+        **{"time_to_threshold": -1, "count_f1": 1, "spatial_f1": 1},
+    }
     rules: ClassVar[dict[str, Rule]]
     declared: ClassVar[tuple[str, ...]] = ()
     """The keys that a declaration adds to a Gymnasium action under `strict`."""
@@ -80,6 +96,7 @@ class StemTask(Task):
 
     def __init__(self, /, **settings: Any) -> None:
         settings.setdefault("world", self.worlds[0])
+        self.given = settings
         self.settings = chosen = StemSettings(**settings)
         self._check_world()
         analyst, is_paper = chosen.analyst, chosen.protocol == "paper"
@@ -90,7 +107,7 @@ class StemTask(Task):
             field=chosen.field,
             budget=budget,
             protocol=self._protocol(),
-            rule=self.rules[chosen.protocol],
+            rule=self._rule(),
             maps_phases=isinstance(self, PhaseMapping) and not is_paper,
             final_reward=(chosen.reward or ("final" if is_paper else "dec_auc")) == "final",
             analyst=make_analyst(analyst, chosen.field, is_paper)
@@ -126,6 +143,29 @@ class StemTask(Task):
         if self.settings.protocol == "paper":
             info["protocol"] = np.full(np.shape(observation.fresh), "paper")[()]
         return shown, info
+
+    def portrait(self, instance: Instance) -> dict[str, np.ndarray]:
+        world = self.env.truth_of(instance.truth).world
+        marks, real = jax.device_get(world.marks), np.asarray(world.marks.types) > 0
+        return {
+            "size_nm": world.field.size_nm,
+            "overview": np.asarray(_overview(world)),
+            **{k: getattr(marks, k)[real] for k in ("positions_nm", "types", "diameters_nm")},
+        }
+
+    @property
+    def specimen_kind(self) -> str:
+        return self.settings.model_dump_json(include={"protocol", *WorldSettings.model_fields})
+
+    def _rule(self) -> Rule:
+        rule, branch = self.rules[self.settings.protocol], self.settings.census_f1
+        if branch is None:
+            return rule
+        if not isinstance(rule, paper.Census):
+            raise InputError(
+                "census_f1 is for the defect census under protocol=paper. Leave it out."
+            )
+        return paper.Census(np.array([branch != "spatial", branch != "count"]))
 
     def _has_quarry(self) -> bool:
         """Whether the world holds what the task asks for."""
@@ -164,12 +204,15 @@ class StemTask(Task):
 
     def _protocol(self) -> Protocol:
         chosen = self.settings
-        if chosen.protocol == "paper":
-            return Paper(np.float32(PAPER_DOSE_E_PER_A2), self._measured)  # type: ignore[arg-type]
-        share = self._overview_dose() if chosen.overview_dose is None else chosen.overview_dose
-        amounts: list[Any] = [np.float32(chosen.level.dose_e_per_a2), np.float32(share)]
+        is_paper = chosen.protocol == "paper"
+        dose: Any = np.float32(PAPER_DOSE_E_PER_A2 if is_paper else chosen.level.dose_e_per_a2)
+        interval: Any = np.int32(chosen.score_every or (PAPER_INTERVAL if is_paper else 0))
+        if is_paper:
+            return Paper(dose, self._measured, interval)
+        wanted = chosen.overview_dose
+        share: Any = np.float32(self._overview_dose() if wanted is None else wanted)
         shift_nm = _OVERVIEW_SHIFT_NM if chosen.has_particles else 0.0
-        return Strict(amounts[0], self._measured, Realism.of(chosen), amounts[1], shift_nm)
+        return Strict(dose, self._measured, interval, Realism.of(chosen), share, shift_nm)
 
     def _overview_dose(self) -> float:
         return _OVERVIEW_DOSE

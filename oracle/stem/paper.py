@@ -5,6 +5,7 @@ Except for phases, the truth is cut to the tiles that were visited.
 
 from typing import Any, ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,7 +41,12 @@ class _Visited(Rule):
 
 
 class Census(_Visited):
-    """The greater of an F1 of the counts by type and an F1 of positions within 5 nm."""
+    """The greater of an F1 of the counts by type and an F1 of positions within 5 nm.
+
+    `branches` says which of the two may count.
+    """
+
+    branches: Any = eqx.field(default_factory=lambda: np.ones(2, bool))
 
     def grade(self, key: Key, findings: Findings, seen: Seen) -> dict[str, Array]:
         true, claims, kinds = self.true(key, seen), findings.claims, len(FindingType)
@@ -57,7 +63,7 @@ class Census(_Visited):
         hits = marked(_nearest(key, findings, true), len(true)).sum()
         spatial = ratio(2 * hits, claims.sum() + jnp.maximum(findings.overflow, 0) + true.sum())
         return {
-            "score": jnp.maximum(by_count, spatial),
+            "score": jnp.max(self.branches * jnp.stack([by_count, spatial])),
             "count_f1": by_count,
             "spatial_f1": spatial,
         }

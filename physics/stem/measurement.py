@@ -168,6 +168,12 @@ class Findings(eqx.Module):
         """An entry of type `PRISTINE` claims nothing."""
         return self.valid & (self.types != FindingType.PRISTINE)
 
+    def per_tile(self, field: Field, weights: Any = 1.0) -> Float[Array, "row column"]:
+        """The sum of the claims' weights in each tile of the grid."""
+        tiles = field.tile_of(jnp.nan_to_num(jax.lax.stop_gradient(self.positions_nm)))
+        sums = jnp.zeros(field.grid[0] * field.grid[1], jnp.float32)
+        return sums.at[tiles].add(jnp.where(self.claims, weights, 0)).reshape(field.grid)
+
     def completed(self, field: Field) -> "Findings":
         """With every field present and of its proper type. A wrong shape is refused.
 

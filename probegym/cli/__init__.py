@@ -8,12 +8,11 @@ from typing import Annotated
 
 import typer
 
-from probegym.cli import stem
+from probegym.cli import runs, stem
 from probegym.cli.common import (
     Json,
     Set,
     emit,
-    parse_seeds,
     parse_settings,
     use_compile_cache,
     working,
@@ -61,7 +60,7 @@ def demo(
 
 @app.command("list")
 def list_(json: Json = False) -> None:
-    """List the suites with their tasks, worlds, agents and analysts."""
+    """List the suites with their tasks, worlds, agents, analysts and grids."""
     from probegym.benchmarks.catalogue import catalogue
 
     suites = catalogue()
@@ -73,51 +72,9 @@ def list_(json: Json = False) -> None:
     emit(json, {"suites": suites}, "\n".join(lines))
 
 
-@app.command("eval")
-def eval_(
-    task: Annotated[str, typer.Argument(metavar="SUITE/TASK")],
-    agent: Annotated[
-        str,
-        typer.Option(help="NAVIGATOR or NAVIGATOR+ANALYST from `list`, or package.module:name."),
-    ],
-    seeds: Annotated[
-        str, typer.Option(metavar="A:B", help="From A up to, not including, B.")
-    ] = "0:32",
-    settings: Set = None,
-    split: Annotated[str, typer.Option(help="heldout, or train for tuning.")] = "heldout",
-    out: Annotated[Path | None, typer.Option(help="Folder for evaluation.json.")] = None,
-    json: Json = False,
-) -> None:
-    """Score an agent on a task, with a 95% interval."""
-    from probegym.benchmarks.runner import evaluate
-    from probegym.envs.task import make_task
-
-    sys.path.append("")  # An agent's module may lie in the working folder, as under `python -m`.
-    with working("Episodes") as progress:
-        made = make_task(task, **parse_settings(settings))
-        result = evaluate(
-            made,
-            agent,
-            parse_seeds(seeds),
-            split=split,
-            out=out,
-            progress=progress,
-        )
-    headline = result.headline()
-    interval = (
-        ""
-        if headline["ci95"] is None
-        else ", 95% interval {:.4f} to {:.4f}".format(*headline["ci95"])
-    )
-    flags = "".join(
-        f"\n{count} episodes were flagged {name}" for name, count in headline["flagged"].items()
-    )
-    emit(
-        json,
-        headline,
-        f"{made.label}, {agent}, {headline['n']} {split} seeds: "
-        f"mean {result.mean:.4f}{interval}{flags}",
-    )
+app.command("eval")(runs.eval_)
+for command in (runs.run, runs.rescore, runs.report):
+    app.command()(command)
 
 
 @app.command()

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from probegym.physics.errors import InputError
+from probegym.physics.pairs import parse_pairs
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 Set = Annotated[
@@ -55,32 +56,13 @@ def working(title: str) -> Iterator[Callable[[int, int], None] | None]:
             yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def parse_seeds(text: str) -> range:
-    first, colon, last = (part.strip() for part in text.partition(":"))
-    if not first.isdecimal() or (
-        colon and not (last.isdecimal() and int(first) < int(last) <= 2**32)
-    ):
-        raise InputError(f"--seeds takes one seed, or A:B with 0 ≤ A < B ≤ {2**32}; got {text!r}.")
-    return range(int(first), int(last) if colon else int(first) + 1)
-
-
-def parse_pairs(items: Iterable[str], option: str) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for item in items:
-        key, equals, value = (part.strip() for part in item.partition("="))
-        if not (key and equals and value) or key in pairs:
-            raise InputError(f"{option} takes name=value, each name once; got {item!r}.")
-        pairs[key] = value
-    return pairs
-
-
 def parse_settings(items: list[str] | None, reserved: Iterable[str] = ()) -> dict[str, Any]:
-    """The values of `--set`. A zone is three or four numbers between commas."""
+    """The values of `--set`."""
     pairs = parse_pairs(items or [], "--set")
     for name in reserved:
         if name in pairs:
             raise InputError(f"{name} is not a setting. See --help.")
-    return {key: value.split(",") if key == "zone" else value for key, value in pairs.items()}
+    return pairs
 
 
 def parse_number(text: str, option: str) -> float:

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from probegym.cli.common import Json, Set, emit, given, option, parse_pairs, parse_settings, working
+from probegym.cli.common import Json, Set, emit, given, option, parse_settings, working
 from probegym.cli.stem_image import image
+from probegym.physics.pairs import parse_pairs
 
 app = typer.Typer(
     help="The scanning transmission electron microscope.",
@@ -131,6 +132,31 @@ def train(
         {"out": str(out), **record},
         f"Trained {record['step']:,} steps in {out}. Losses: {losses}.",
     )
+
+
+@app.command("train-agent")
+def train_agent(
+    agent: Annotated[str, typer.Argument(help="learned, or with the rl extra dqn, ppo or sac.")],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The run's folder. Default: out/AGENT.")
+    ] = None,
+    world: Annotated[
+        list[str] | None, option("Train on this world, not the built-in mixture; repeatable.")
+    ] = None,
+    settings: Set = None,
+    steps: Annotated[int | None, option("Default: 240 for learned, else 50,000.")] = None,
+    seed: Annotated[int | None, option("Of the weights and the worlds (0).")] = None,
+    json: Json = False,
+) -> None:
+    """Train a navigator, whose folder `eval --agent` then takes."""
+    from probegym.benchmarks.stem.agent_training import train_agent as run
+
+    out, values = out or Path("out", agent), parse_settings(settings)
+    with working("Steps") as progress:
+        worlds = [{"world": name} for name in world] if world else None
+        schedule = given(steps=steps, seed=seed)
+        record = run(agent, out, worlds=worlds, settings=values, progress=progress, **schedule)
+    emit(json, {"out": str(out), **record}, f"Trained {record['step']:,} steps in {out}.")
 
 
 def _report(made: Any, out: Path, as_json: bool) -> None:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from probegym.cli.common import Json, emit, given, option, parse_number, parse_pairs, working
+from probegym.cli.common import Json, emit, given, option, parse_number, working
+from probegym.physics.pairs import parse_pairs
 
 Pair = tuple[float, float] | None
 Counts = tuple[int, int] | None

@@ -52,7 +52,7 @@ def test_the_heuristic_counts_the_tails_of_the_peak_values():
         pg.make_instances(task),
         agent.policy,
         agent.analyst,
-        keep=lambda _, step: step.observation.frame.tile,
+        keep="observation.frame.tile",
     )
     values, expected = np.empty(0), np.zeros(2)
     for tile in np.asarray(result.trajectory[0, :16]):

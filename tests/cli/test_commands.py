@@ -84,17 +84,24 @@ def test_eval_runs_a_users_agent_and_prints_only_json(run, tmp_path, task):
 
 
 def test_list(run):
-    assert json.loads(run("list --json")[1])["suites"]["stem"] == {
-        "tasks": [
-            "stem/defect_census",
-            "stem/phase_mapping",
-            "stem/targeted",
-            "stem/particle_census",
-        ],
-        "worlds": ["srtio3", "batio3", "sige", "gan", "mos2", "pt"],
-        "agents": ["raster", "random"],
-        "analysts": ["trained", "columns", "heuristic"],
-    }
+    suite = json.loads(run("list --json")[1])["suites"]["stem"]
+    assert len(suite["tasks"]) == 4
+    assert suite["worlds"] == ["srtio3", "batio3", "sige", "gan", "mos2", "pt"]
+    assert {"raster", "random", "space_filling", "gp_ucb", "learned"} < set(suite["agents"])
+    assert (suite["analysts"][0], "stem/transfer" in suite["grids"]) == ("trained", True)
+
+
+def test_a_run_with_a_failed_episode_says_so_in_its_status(run, toy, tmp_path):
+    code, out, _ = run("eval toy/guess --agent bisect --set world=void --out one --json")
+    result = json.loads(out)
+    assert (code, result["n"] + len(result["failed"])) == (1, 32)
+    assert "FAILED" in run("eval toy/guess --agent bisect --set world=void --out one")[1]
+    (tmp_path / "mine.toml").write_text('tasks = "toy/guess"\nagents = "bisect"')
+    code, out, _ = run("run mine.toml --seeds 0:3 --json")
+    (first,) = json.loads(out)["cells"]
+    (again,) = json.loads(run("rescore out/mine --out squared --set power=2 --json")[1])["cells"]
+    assert (code, again["scores"]) == (0, pytest.approx(np.square(first["scores"])))
+    assert json.loads(run("report squared --json")[1]) == {"page": "squared/report.html"}
 
 
 def test_an_image_is_analysed_imported_with_those_labels_and_run_under_a_label(run):
@@ -131,6 +138,15 @@ def test_an_image_is_analysed_imported_with_those_labels_and_run_under_a_label(r
         ("eval stem/defect_census --agent raster --set hard", "name=value"),
         ("eval stem/defect_census --agent raster --set task=x", "Unknown setting"),
         ("eval stem/defect_census --agent raster+trianed", "'trained'"),
+        ("eval stem/defect_census --agent raster --set census_f1=count", "protocol=paper"),
+        ("eval stem/defect_census --agent raster --batch 0 --out new", "batch"),
+        ("eval stem/defect_census --agent .", "no whole checkpoint"),
+        ("run none.toml", "no grid file"),
+        ("run stem/budgets", "'stem/budget'"),
+        ("report .", "no results"),
+        ("rescore none --out new", "no results"),
+        ("stem train-agent lerned", "'learned'"),
+        ("stem train-agent learned --set protocol=paper", "strict"),
         ("stem world srtio3 -o a.npy", ".h5"),
         ("stem world pt --thickness-nm 3 -o a.h5", "no thickness_nm"),
         ("stem world gan --difficulty real -o a.h5", "'hard'"),

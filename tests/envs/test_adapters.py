@@ -126,7 +126,7 @@ def test_tools_earn_the_score_of_their_declarations(task):
         task.env,
         pg.make_instances(task, seeds=[3]),
         Tour(task.env),
-        keep=lambda _, t: t.observation.frame.tile,
+        keep="observation.frame.tile",
     )
     assert np.mean(abs(tile - raster.trajectory[0, 0]) > 1e-6) < 1e-3
 

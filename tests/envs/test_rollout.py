@@ -10,8 +10,8 @@ import probegym as pg
 from probegym.benchmarks.stem.navigators import Tour
 
 
-def tile_sums(action, timestep):
-    return timestep.observation.frame.tile.sum(axis=0)
+def tile_sums(step):
+    return step.observation.frame.tile.sum(axis=0)
 
 
 def test_an_episode_is_the_same_alone_and_in_a_batch_of_256(task):
@@ -74,7 +74,7 @@ def test_gradients_reach_the_position_through_rendering_and_noise(task):
             lambda memory, *_: (memory, action),
             pg.ColumnAnalyst(),
             horizon=2,
-            keep=lambda _, t: t.observation.frame.tile,
+            keep="observation.frame.tile",
         )
         return result.trajectory[0, :, 63:66, 63:66].mean()
 
@@ -122,3 +122,37 @@ def test_blind_answers_score_nothing_and_the_truth_scores_only_after_dose(task):
     )
     assert pg.rollout(task.env, instances, tour, oracle).scores[0] == pytest.approx(48.5 / 49)
     assert pg.rollout(task.env, instances, Tour(task.env, dwell=99.0), oracle).scores[0] == 0
+
+
+def test_lanes_reset_to_each_fresh_world_once_and_score_it_as_alone():
+    task = pg.make_task("stem/defect_census", tiles=6, budget=9)
+
+    def policy(memory, observation, findings, key):
+        position, dwell = jnp.split(jax.random.uniform(key, (3,)), [2])
+        kind = jnp.where(observation.budget_remaining < 0.35, 3, 4)
+        return memory, pg.Action(kind, 14 * position, dwell=0.3 + 3 * dwell**3)
+
+    def run(**options):
+        instances = pg.make_instances(task, seeds=range(10))
+        keep = "action.position_nm", "before.step_count"
+        return pg.rollout(task.env, instances, policy, pg.ColumnAnalyst(), keep=keep, **options)
+
+    alone, queued = run(), run(parallel=3)
+    assert len(set(alone.active.sum(axis=1).tolist())) > 2
+    assert np.allclose(queued.scores, alone.scores, atol=1e-6)
+    assert not queued.status.any()
+    for episode in range(10):
+        own = queued.active & (queued.episodes == episode)
+        assert queued.rewards[own].sum() == pytest.approx(float(alone.scores[episode]), abs=1e-5)
+        for name, steps in alone.trajectory.items():
+            assert np.array_equal(
+                queued.trajectory[name][own], steps[episode][alone.active[episode]]
+            )
+    cut = run(parallel=3, horizon=12)
+    begun = int(cut.episodes.max()) + 1
+    assert cut.active.all()
+    assert np.isnan(cut.scores[begun + 3 :]).all()
+    assert (cut.status[begun:] == pg.Status.CUT_SHORT).all()
+    assert np.allclose(cut.scores[cut.status == 0], alone.scores[cut.status == 0], atol=1e-6)
+    with pytest.raises(pg.InputError, match="'dwell'"):
+        pg.rollout(task.env, pg.make_instances(task), policy, keep="action.dwel")

@@ -24,7 +24,7 @@ def saved(tmp_path_factory):
 def tiles_of(task, seed=5):
     instances = pg.make_instances(task, seeds=[seed])
     result = pg.rollout(
-        task.env, instances, Tour(task.env), keep=lambda _, t: t.observation.frame.tile, horizon=17
+        task.env, instances, Tour(task.env), keep="observation.frame.tile", horizon=17
     )
     return np.asarray(result.trajectory[0])
 

@@ -1,7 +1,6 @@
 """Making world files: from a seed, or from a measured image."""
 
 import json
-import os
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from scipy.spatial import KDTree
 
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress
-from probegym.physics.files import check_distinct
+from probegym.physics.files import PathLike, check_distinct
 from probegym.physics.seeds import truth_stream
 from probegym.physics.stem.measurement import STRIDE_PX, TILE_PX, Field
 from probegym.physics.stem.micrograph import read_micrograph
@@ -21,8 +20,6 @@ from probegym.physics.stem.worlds.world import Rows, World, shrunk
 from probegym.physics.stem.worlds.world_file import check_world_path, write_world
 
 _SAME_NM = 0.05
-
-PathLike = str | os.PathLike[str]
 
 
 def make_world(

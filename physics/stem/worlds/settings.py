@@ -63,6 +63,11 @@ class WorldSettings(Settings):
             return read_world(world)
         return read_structure(world)
 
+    @pydantic.field_validator("zone", mode="before")
+    @classmethod
+    def _split(cls, zone: Any) -> Any:
+        return zone.split(",") if isinstance(zone, str) else zone
+
     @pydantic.model_validator(mode="after")
     def _applicable(self) -> "WorldSettings":
         idle: tuple[str, ...] = ("zone",) if self.has_phases else ()

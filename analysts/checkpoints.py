@@ -1,0 +1,93 @@
+"""Checkpoints in Orbax's format: named trees of arrays, and a record of what they are."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from probegym.physics.errors import InputError
+
+
+def save(folder: Path, record: dict[str, Any], **trees: Any) -> None:
+    """Write a new folder, which appears whole or not at all."""
+    parts = {name: ocp.args.StandardSave(_flat(tree)) for name, tree in trees.items()}
+    with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as saver:
+        saver.save(folder.absolute(), ocp.args.Composite(record=ocp.args.JsonSave(record), **parts))
+
+
+def read_record(folder: Path, formats: Mapping[str, int]) -> dict[str, Any]:
+    """What a checkpoint says of itself. `formats` gives the version of each that will do."""
+    with _refusing(folder):
+        record: dict[str, Any] = json.loads((folder / "record/metadata").read_bytes())
+        if record["format"] not in formats:
+            raise InputError(f"{folder} holds a {record['format']}, not a {' or '.join(formats)}.")
+        if record["format_version"] != formats[record["format"]]:
+            raise InputError(f"{folder} was written by a newer probegym. Upgrade to read it.")
+    return record
+
+
+def restore(folder: Path, name: str, like: Any) -> Any:
+    """One tree of a checkpoint, given another of the same shapes."""
+    wanted = _flat(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like))
+    with _refusing(folder), ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
+        found = reader.restore((folder / name).absolute(), ocp.args.StandardRestore(wanted))
+    return jax.tree.unflatten(jax.tree.structure(like), [found[key] for key in wanted])
+
+
+def finished(folder: Path) -> Path:
+    """The last checkpoint of a finished run, or the folder itself if it is no run's."""
+    return folder / "final" if (folder / "final").exists() else folder
+
+
+def to_resume(run: Path, fresh: dict[str, Any]) -> tuple[Path | None, dict[str, Any]]:
+    """A run's last checkpoint and its record, or else None and the `fresh` record.
+
+    A run whose `setup` differs from that record's is refused.
+    """
+    last = run / "final" if (run / "final").exists() else next(reversed(_steps(run)), None)
+    if last is None:
+        return None, fresh
+    stored = read_record(last, {fresh["format"]: fresh["format_version"]})
+    if stored["setup"] != json.loads(json.dumps(fresh["setup"])):
+        raise InputError(f"{run} holds a run with other settings. Choose a new folder.")
+    return last, stored
+
+
+def save_progress(run: Path, step: int | None, record: dict[str, Any], **trees: Any) -> None:
+    """Add a checkpoint to a run, the final one if `step` is None, and drop the earlier ones."""
+    earlier = _steps(run)
+    save(run / ("final" if step is None else f"step-{step}"), record, **trees)
+    for path in earlier:
+        shutil.rmtree(path)
+
+
+def _steps(run: Path) -> list[Path]:
+    """In order. Orbax gives an unfinished one another name."""
+    found = (path for path in run.glob("step-*") if path.name[5:].isdecimal())
+    return sorted(found, key=lambda path: int(path.name[5:]))
+
+
+def _flat(tree: Any) -> dict[str, np.ndarray]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="-"): np.asarray(leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+@contextmanager
+def _refusing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Orbax raises many types, the base class among them.
+        raise InputError(
+            f"{folder} holds no whole checkpoint ({str(error)[:160]}). Give the folder of a "
+            "finished training run."
+        ) from None

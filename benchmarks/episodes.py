@@ -1,0 +1,238 @@
+"""Playing many agents' episodes on all cores or cards, batched by shape."""
+
+import contextlib
+import functools
+import hashlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probegym.benchmarks.agents import Agent
+from probegym.envs import records
+from probegym.envs.core import Env, Instance, Status
+from probegym.envs.rollout import run_episodes
+from probegym.envs.task import Task, make_instance, make_instances
+from probegym.physics.errors import InputError
+from probegym.physics.executor import PROGRAMS, Executor, compiled_ahead, lowered, shape_key
+
+_CARD_BATCH = 256
+_WINDOW = PROGRAMS - 2
+"""The groups that run together. Only so many programs stay compiled, and a few groups need two."""
+
+Item = tuple[int, int]
+"""The number of a job, and a seed."""
+
+
+class Job(NamedTuple):
+    """One agent on some seeds of one task. `own(seed)`, if given, is each episode's own agent.
+
+    `code` is a user's agent's `code_digest`, so that a changed one is compiled again.
+    """
+
+    task: Task
+    agent: Agent
+    split: str
+    seeds: Sequence[int]
+    dark: bool = False
+    own: Callable[[int], Agent] | None = None
+    code: str | None = None
+
+    @property
+    def shapes(self) -> Any:
+        """Equal for jobs that one compiled program can run."""
+        kind = self.task.name, self.task.specimen_kind, self.dark
+        return kind, shape_key((self.task.env, self.agent))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An episode that failed has an `error` and no score.
+
+    `seconds` is its share of its batch's time, without compilation. `answer` is a fingerprint of
+    its last findings, and `trace` is packed.
+    """
+
+    job: int
+    seed: int
+    error: str | None = None
+    score: float | None = None
+    status: int = 0
+    summary: dict[str, np.ndarray] = field(default_factory=dict)
+    seconds: float | None = None
+    answer: int = 0
+    trace: bytes | None = None
+
+
+def play(
+    jobs: Sequence[Job],
+    *,
+    batch: int | None = None,
+    traced: bool = False,
+    done: Container[Item] = (),
+) -> Iterator[list[Outcome]]:
+    """The outcomes, batch by batch, of all episodes that are not `done`.
+
+    The batches depend on the jobs alone, so an episode's floats do not depend on where a run was
+    broken off. A CPU is fastest with one episode a core.
+    """
+    executor = Executor()
+    most = batch or (1 if executor.on_cpu else _CARD_BATCH)
+    groups = _groups(jobs)
+    for first in range(0, len(groups), _WINDOW):
+        parts: dict[int, Any] = {}
+        batches = []
+        for group in groups[first : first + _WINDOW]:
+            items = sorted((seed, job) for job in group for seed in jobs[job].seeds)
+            size = 1 if jobs[group[0]].own else min(most, len(items))
+            parts |= _partitioned({job: jobs[job] for job in group}, size)
+            cuts = ([(j, s) for s, j in items[i : i + size]] for i in range(0, len(items), size))
+            todo = [cut for cut in cuts if any(item not in done for item in cut)]
+            prepare([jobs[group[0]]] if todo else [])
+            # Each group's first batch goes ahead, so that the workers compile different programs.
+            batches += [(min(i, 1), cut[0][1], size, cut) for i, cut in enumerate(todo)]
+        batches.sort(key=lambda entry: entry[:2])
+        work = functools.partial(_batch, jobs, traced)
+        for outcomes in executor.map(work, (entry[2:] for entry in batches), parts):
+            yield [outcome for outcome in outcomes if (outcome.job, outcome.seed) not in done]
+
+
+def prepare(jobs: Sequence[Job]) -> None:
+    """Do what the instances of each job share, so that a world that cannot be made is refused."""
+    for job in jobs:
+        try:
+            make_instance(job.task, job.split, job.seeds[0], job.dark)
+        except InputError:
+            raise
+        except Exception:  # It is the seed's own fault, and its episode will record it.
+            continue
+
+
+def digest(tree: Any) -> str:
+    """Of the weights and other numbers."""
+    numbers = (leaf for leaf in jax.tree.leaves(tree) if eqx.is_array_like(leaf))
+    return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in numbers)).hexdigest()[:16]
+
+
+def code_digest(job: Job) -> str:
+    """Of the program that JAX traces for an episode, which any change of a user's code changes."""
+    instances = None
+    for seed in job.seeds:
+        with contextlib.suppress(Exception):
+            instances = make_instances(job.task, job.split, [seed], job.dark)
+            break
+    env = job.task.env
+    text = lowered(_run, (env, job.agent), None, instances, env.horizon, False).as_text()
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _groups(jobs: Sequence[Job]) -> list[list[int]]:
+    """Jobs whose episodes one program can run, with one copy of an analyst's weights."""
+    groups = defaultdict(list)
+    for index, job in enumerate(jobs):
+        groups[job.shapes, digest(job.agent.analyst)].append(index)
+    return list(groups.values())
+
+
+def _partitioned(jobs: dict[int, Job], size: int) -> dict[int, tuple[Any, Any]]:
+    """Each job's environment and agent, as what its group shares and what is its own."""
+    trees = {index: (job.task.env, job.agent) for index, job in jobs.items()}
+    if size > 1:
+        same = jax.tree.map(
+            lambda a, *others: all(a is b or np.array_equal(a, b) for b in others), *trees.values()
+        )
+        if not jax.tree.all(same):
+            return {index: eqx.partition(tree, same) for index, tree in trees.items()}
+    return {index: (tree, None) for index, tree in trees.items()}
+
+
+def _batch(
+    jobs: Sequence[Job], traced: bool, parts: Any, chunk: tuple[int, list[Item]]
+) -> list[Outcome]:
+    """A batch that fails is run again an episode at a time, so that one spares the rest."""
+    size, items = chunk
+    try:
+        outcomes = _attempt(jobs, traced, parts, items + items[-1:] * (size - len(items)), False)
+        short = [bool(outcome.status & Status.CUT_SHORT) for outcome in outcomes]
+        # The long horizon is slower, and only agents that take many free actions need it.
+        return [
+            _attempt(jobs, traced, parts, [item], True)[0] if again else outcome
+            for item, outcome, again in zip(items, outcomes, short, strict=False)
+        ]
+    except Exception as error:
+        if size > 1:
+            return [_batch(jobs, traced, parts, (1, [item]))[0] for item in items]
+        return [Outcome(*items[0], f"{type(error).__name__}: {error}"[:2000])]
+
+
+def _attempt(
+    jobs: Sequence[Job], traced: bool, parts: Any, items: list[Item], long: bool
+) -> list[Outcome]:
+    job, (shared, own) = jobs[items[0][0]], parts[items[0][0]]
+    if job.own is not None:
+        shared = shared[0], job.own(items[0][1])
+    if own is not None:
+        own = jax.tree.map(lambda *rows: jnp.stack(rows), *(parts[j][1] for j, _ in items))
+    drawn = [make_instance(jobs[j].task, jobs[j].split, seed, job.dark) for j, seed in items]
+    instances = jax.tree.map(lambda *rows: np.stack(rows), *drawn)
+    env = job.task.env
+    run = compiled_ahead(
+        _run, shared, own, instances, env.longest if long else env.horizon, traced, job.code
+    )
+    start = time.perf_counter()
+    scores, status, summary, answers, active, trace = jax.device_get(run())
+    seconds = (time.perf_counter() - start) / len(items)
+
+    outcomes = []
+    for row, item in enumerate(items):
+        if status[row] & Status.RENDER_OVERFLOW or not np.isfinite(scores[row]):
+            full = status[row] & Status.RENDER_OVERFLOW
+            reason = "A measurement could not be drawn in full." if full else "The score is NaN."
+            outcomes.append(Outcome(*item, reason, status=int(status[row])))
+            continue
+        steps = active[row].sum()
+        outcomes.append(
+            Outcome(
+                *item,
+                score=float(scores[row]),
+                status=int(status[row]),
+                summary={name: values[row] for name, values in summary.items()},
+                seconds=seconds,
+                answer=int(answers[row]),
+                trace=trace and records.pack({k: v[row, :steps] for k, v in trace.items()}),
+            )
+        )
+    return outcomes
+
+
+def _run(
+    shared: tuple[Env, Agent], own: Any, instances: Instance, horizon: int, traced: bool, *_: Any
+) -> Any:
+    if own is not None:
+
+        def one(own: Any, instance: Instance) -> Any:
+            alone = jax.tree.map(lambda leaf: leaf[None], instance)
+            results = _run(eqx.combine(shared, own), None, alone, horizon, traced)
+            return jax.tree.map(lambda leaf: leaf[0], results)
+
+        return jax.vmap(one)(own, instances)
+    env, agent = shared
+    keep = functools.partial(records.traced, env) if traced else None
+    result = run_episodes(env, instances, agent.policy, agent.analyst, horizon=horizon, keep=keep)
+    answers = jax.vmap(_fingerprint)(result.findings)
+    return result.scores, result.status, result.summary, answers, result.active, result.trajectory
+
+
+def _fingerprint(findings: Any) -> jax.Array:
+    """Equal for findings that agree to two decimals, and otherwise almost never."""
+    values = jnp.concatenate(
+        [jnp.ravel(leaf).astype(jnp.float32) for leaf in jax.tree.leaves(findings)]
+    )
+    weights = np.random.default_rng(0).integers(2**31, size=len(values), dtype=np.int32)
+    return jnp.sum(jnp.round(100 * values).astype(jnp.int32) * weights)

@@ -1,0 +1,201 @@
+"""Reading results: one agent's scores, or all episodes as a table."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probegym.benchmarks.statistics import score_interval
+from probegym.benchmarks.store import TABLE, Store, open_store
+from probegym.envs.core import Status
+from probegym.envs.records import Trace
+from probegym.physics.errors import InputError
+from probegym.physics.files import PathLike, atomic_path
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One cell: a row for each seed of `setup`, in its order.
+
+    An episode that failed has its reason in `errors`. It and any that has not run have NaN for
+    their score and summary, and are left out of the mean and its interval.
+    """
+
+    setup: dict[str, Any]
+    scores: np.ndarray
+    status: np.ndarray
+    seconds: np.ndarray
+    summary: dict[str, np.ndarray]
+    errors: dict[int, str]
+
+    @property
+    def scored(self) -> np.ndarray:
+        return np.asarray(~np.isnan(self.scores))
+
+    @property
+    def mean(self) -> float | None:
+        return float(self.scores[self.scored].mean()) if self.scored.any() else None
+
+    @cached_property
+    def ci95(self) -> tuple[float, float] | None:
+        return score_interval(self.scores[self.scored], self.setup["pass_fail"])
+
+    def headline(self) -> dict[str, Any]:
+        """The statistics, the failures, and how many episodes raised each status."""
+        flagged = {
+            str(flag.name).lower(): int(np.count_nonzero(self.status & flag)) for flag in Status
+        }
+        return {
+            **{key: self.setup[key] for key in ("protocol",) if key in self.setup},
+            "n": int(self.scored.sum()),
+            "mean": self.mean,
+            "ci95": self.ci95,
+            "scores": [None if np.isnan(score) else score for score in self.scores.tolist()],
+            "failed": {str(seed): error for seed, error in self.errors.items()},
+            "flagged": {name: count for name, count in flagged.items() if count},
+        }
+
+    def text(self) -> str:
+        """The mean and its interval, and anything that went wrong."""
+        headline = self.headline()
+        lines = [f"{headline['n']} {self.setup['split']} seeds: mean {self.figure(4)}"]
+        lines += [f"{n} episodes were flagged {name}" for name, n in headline["flagged"].items()]
+        if self.errors:
+            seed, error = next(iter(self.errors.items()))
+            lines.append(
+                f"{len(self.errors)} episodes FAILED and have no score. Seed {seed}: {error}"
+            )
+        return "\n".join(lines)
+
+    def figure(self, digits: int = 3) -> str:
+        """The mean, with its 95% interval in brackets."""
+        if self.mean is None:
+            return "none"
+        interval = " to ".join(f"{bound:.{digits}f}" for bound in self.ci95 or ())
+        return f"{self.mean:.{digits}f}" + (f" ({interval})" if interval else "")
+
+    def paired_with(self, other: "Evaluation") -> tuple[np.ndarray, np.ndarray]:
+        """The scores of both, on the seeds that both have a score for."""
+        own, theirs = (np.array(one.setup["seeds"])[one.scored] for one in (self, other))
+        _, here, there = np.intersect1d(own, theirs, return_indices=True)
+        return self.scores[self.scored][here], other.scores[other.scored][there]
+
+
+def evaluations(store: Store) -> list[Evaluation]:
+    """One for each cell."""
+    setups = store.setups()
+    stored: list[dict[int, dict[str, Any]]] = [{} for _ in setups]
+    for row in store.episodes():
+        stored[row["cell"]][row["seed"]] = row
+    return [_evaluation(*pair) for pair in zip(setups, stored, strict=True)]
+
+
+def _evaluation(setup: dict[str, Any], stored: dict[int, dict[str, Any]]) -> Evaluation:
+    rows = [stored.get(seed, {}) for seed in setup["seeds"]]
+    like: dict[str, Any] = next((row["summary"] for row in rows if row.get("summary")), {})
+    blank = {name: np.full(np.shape(value), np.nan) for name, value in like.items()}
+    return Evaluation(
+        setup,
+        np.array([row.get("score") for row in rows], float),
+        np.array([row.get("status", 0) for row in rows]),
+        np.array([row.get("seconds") for row in rows], float),
+        {name: np.array([(row.get("summary") or blank)[name] for row in rows]) for name in like},
+        {row["seed"]: row["error"] for row in rows if row.get("error")},
+    )
+
+
+def load_results(folder: PathLike) -> pd.DataFrame:
+    """A row for each finished episode: its settings, score, summary, latency and machine.
+
+    One that `failed` has an `error`, and NaN for a score. A run need not be finished.
+    """
+    with open_store(folder) as store:
+        return _frame(store)
+
+
+def load_trace(folder: PathLike, cell: int, seed: int) -> Trace:
+    """The actions and the raw findings at each step of one row of `load_results`."""
+    with open_store(folder) as store:
+        trace = store.trace(cell, seed)
+    if trace is None:
+        raise InputError(f"{folder} has no finished episode of cell {cell} with seed {seed}.")
+    return trace
+
+
+def conditions(setups: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each cell's task, split and settings as plain values, less those that no cell sets.
+
+    A file is given by its name, and by its digest too if another file shares that name.
+    """
+    files: dict[str, set[str]] = {}
+    for value in (v for setup in setups for v in setup["settings"].values() if isinstance(v, dict)):
+        files.setdefault(value["name"], set()).add(value["digest"])
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return value["name"] + (
+                f" {value['digest'][:8]}" if len(files[value["name"]]) > 1 else ""
+            )
+        return json.dumps(value) if isinstance(value, list) else value
+
+    names = dict.fromkeys(k for s in setups for k, v in s["settings"].items() if v is not None)
+    return [
+        {"task": s["task"], "split": s["split"]}
+        | {_column(name): plain(s["settings"].get(name)) for name in names}
+        for s in setups
+    ]
+
+
+def condition_labels(settings: list[dict[str, Any]]) -> list[str]:
+    """The task, and the settings that vary. The world, and what makes a score less than a held-out
+    `strict` one, are always named."""
+    named = {"world"} | {key for key in settings[0] if len({own[key] for own in settings}) > 1}
+
+    def label(own: dict[str, Any]) -> str:
+        shown = (
+            f"{key} {value:.10g}" if isinstance(value, float) else f"{key} {value}"
+            for key, value in own.items()
+            if key != "task" and value is not None and (key in named or value in ("paper", "train"))
+        )
+        return ", ".join([own["task"], *shown])
+
+    return list(map(label, settings))
+
+
+def write_table(store: Store, folder: PathLike) -> None:
+    """The same table as CSV, without curves. Text that a spreadsheet would run gets a quote."""
+    frame = _frame(store)
+    frame = frame.loc[:, ~frame.map(lambda value: isinstance(value, list)).any()]
+    frame = frame.map(lambda v: f"'{v}" if isinstance(v, str) and _is_formula(v) else v)
+    with atomic_path(Path(folder, TABLE)) as scratch:
+        frame.to_csv(scratch, index=False)
+
+
+def _is_formula(text: str) -> bool:
+    return text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
+
+
+def _column(setting: str) -> str:
+    return "analyst_in_step" if setting == "analyst" else setting
+
+
+def _frame(store: Store) -> pd.DataFrame:
+    setups = store.setups()
+    heads = [
+        {name: setup[name] for name in ("agent", "navigator", "analyst")} | condition
+        for setup, condition in zip(setups, conditions(setups), strict=True)
+    ]
+    rows = [
+        {"cell": row["cell"], **heads[row["cell"]], "seed": row["seed"], "score": row["score"]}
+        | {"failed": row["error"] is not None}
+        | {name: row[name] for name in ("error", "status", "seconds")}
+        | row["summary"]
+        | row["machine"]
+        for row in store.episodes()
+    ]
+    columns = ["cell", *heads[0], "seed", "score", "failed", "error", "status", "seconds"]
+    return pd.DataFrame(rows, columns=None if rows else columns).astype({"score": float})

@@ -1,0 +1,84 @@
+"""Does navigation matter? The scan policy beside navigators tuned for each world."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from probegym.benchmarks.results import Evaluation
+from probegym.benchmarks.runner import Cell, run_cells
+from probegym.benchmarks.statistics import mean_interval, wilcoxon
+from probegym.envs.stem.task import DefectCensus
+from probegym.envs.task import Task
+
+FIXED = ("raster", "random", "space_filling")
+_DWELLS = (0.1, 0.15, 0.2, 0.27, 0.35, 0.5, 0.7, 1.0, 1.5)
+_ZOOMS = (1.0, 1.2, 1.5, 2.0)
+
+
+def tuned(
+    task: Task, navigator: str, seeds: Sequence[int], start: float = 0.35
+) -> tuple[float, float]:
+    """The dwell and zoom of the highest mean on training seeds, by climbing along each in turn."""
+    means: dict[tuple[float, float], float] = {}
+
+    def mean(pair: tuple[float, float]) -> float:
+        if pair not in means:
+            cell = Cell(task, _named(navigator, pair), seeds, "train")
+            means[pair] = run_cells([cell])[0].mean or 0
+        return means[pair]
+
+    best = start, _ZOOMS[0]
+    while True:
+        dwells, zooms = (
+            steps[max(steps.index(value) - 1, 0) : steps.index(value) + 2]
+            for steps, value in zip((_DWELLS, _ZOOMS), best, strict=True)
+        )
+        better = max([best, *((dwell, best[1]) for dwell in dwells)], key=mean)
+        if better == best:
+            better = max([best, *((best[0], zoom) for zoom in zooms)], key=mean)
+        if better == best:
+            return best
+        best = better
+
+
+def study(world: str, difficulty: str, seeds: int, **settings: Any) -> dict[str, str]:
+    """Held-out DEC-AUC on the strict census. Each navigator is tuned on half as many seeds."""
+    task = DefectCensus(world=world, difficulty=difficulty, **settings)
+    paces, pace = {}, (0.35, 1.0)
+    for name in ("space_filling", "random", "raster", "gp_ucb", "closed_loop"):
+        pace = paces[name] = tuned(task, name, range(max(seeds // 2, 1)), pace[0])
+    agents = [*(_named(*item) for item in paces.items()), "learned"]
+    *others, learned = run_cells([Cell(task, agent, range(seeds)) for agent in agents])
+    results = dict(zip(paces, others, strict=True))
+    fixed = max(FIXED, key=lambda name: results[name].mean or 0)
+    row = {"Seeds": str(seeds)}
+    for name in (*FIXED, "gp_ucb", "closed_loop"):
+        row[name] = "{} at {:g}, {:g}".format(results[name].figure(), *paces[name])
+    row["learned"] = learned.figure()
+    against = {"the best fixed path": fixed, "gp_ucb": "gp_ucb", "closed_loop": "closed_loop"}
+    return row | {f"Times {k}": _ratio(learned, results[name]) for k, name in against.items()}
+
+
+def _named(navigator: str, pace: tuple[float, float]) -> str:
+    return "{},dwell={},zoom={}".format(navigator, *pace)
+
+
+def _ratio(first: Evaluation, second: Evaluation) -> str:
+    above, below = first.paired_with(second)
+    low, high = mean_interval(above, per=below) or (np.nan, np.nan)
+    ratio = above.sum() / max(below.sum(), 1e-300)
+    return f"{ratio:.2f} ({low:.2f} to {high:.2f}), p = {wilcoxon(above, below):.0e}"
+
+
+STUDIES = {
+    "navigation": {
+        # A hard SrTiO3 episode finds only a few defects, so its scores scatter most.
+        f"{world}, {level}": partial(
+            study, world, level, 192 if (world, level) == ("srtio3", "hard") else 32
+        )
+        for world in ("srtio3", "gan", "batio3", "sige", "mos2")
+        for level in ("medium", "hard")
+    }
+}

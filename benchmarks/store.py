@@ -1,0 +1,159 @@
+"""A folder of results. Its SQLite file takes each batch of episodes whole or not at all."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from probegym.benchmarks.episodes import Item, Outcome
+from probegym.envs.records import Trace, unpack
+from probegym.physics.errors import InputError
+from probegym.physics.files import PathLike, check_writable
+
+FORMAT, FORMAT_VERSION = "probegym/results", 1
+DATABASE, TABLE = "results.sqlite", "episodes.csv"
+
+_SCHEMA = (
+    "run (format TEXT, format_version INTEGER, title TEXT)",
+    "cells (cell INTEGER PRIMARY KEY, setup TEXT, given TEXT)",
+    "machines (machine INTEGER PRIMARY KEY, record TEXT UNIQUE)",
+    "episodes (cell INTEGER, seed INTEGER, machine INTEGER, error TEXT, score REAL, status INTEGER,"
+    " seconds REAL, summary TEXT, PRIMARY KEY (cell, seed))",
+    "traces (cell INTEGER, seed INTEGER, packed BLOB, PRIMARY KEY (cell, seed))",
+    "portraits (cell INTEGER PRIMARY KEY, packed BLOB)",
+)
+
+
+class Store:
+    """A cell is one agent on one task. Its `setup` says all that decides its results, and `given`
+    holds the task's settings as they were typed."""
+
+    def __init__(self, connection: sqlite3.Connection, name: str) -> None:
+        self._db, self.name = connection, name
+        connection.row_factory = sqlite3.Row
+
+    @property
+    def begun(self) -> bool:
+        if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            return False
+        kind, version = self._db.execute("SELECT format, format_version FROM run").fetchone()
+        if (kind, version) != (FORMAT, FORMAT_VERSION):
+            raise InputError(f"{self.name} was written by a newer probegym. Upgrade to read it.")
+        return True
+
+    @property
+    def title(self) -> str:
+        return str(self._db.execute("SELECT title FROM run").fetchone()[0])
+
+    def setups(self) -> list[dict[str, Any]]:
+        return self._json("SELECT setup FROM cells ORDER BY cell")
+
+    def given(self) -> list[dict[str, Any]]:
+        return self._json("SELECT given FROM cells ORDER BY cell")
+
+    def begin(self, title: str, setups: list[dict[str, Any]], given: list[dict[str, Any]]) -> None:
+        """Write the plan of a new run, or make sure that it is the stored one."""
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            if self.begun:
+                if difference := _difference(self.setups(), json.loads(json.dumps(setups))):
+                    raise InputError(
+                        f"{self.name} holds another run: {difference}. Choose a new folder."
+                    )
+                return
+            for table in _SCHEMA:
+                self._db.execute(f"CREATE TABLE {table}")
+            self._db.execute("INSERT INTO run VALUES (?, ?, ?)", (FORMAT, FORMAT_VERSION, title))
+            pairs = enumerate(zip(setups, given, strict=True))
+            rows = [(cell, *map(json.dumps, pair)) for cell, pair in pairs]
+            self._db.executemany("INSERT INTO cells VALUES (?, ?, ?)", rows)
+
+    def done(self, failed_too: bool = True) -> set[Item]:
+        query = "SELECT cell, seed FROM episodes WHERE ? OR error IS NULL"
+        return {(cell, seed) for cell, seed in self._db.execute(query, (failed_too,))}
+
+    def add(self, outcomes: Sequence[Outcome], machine: dict[str, str]) -> None:
+        """An episode that is stored already stays, unless it failed."""
+        record = json.dumps(machine)
+        with self._db as db:
+            db.execute("INSERT OR IGNORE INTO machines (record) VALUES (?)", (record,))
+            (number,) = db.execute(
+                "SELECT machine FROM machines WHERE record = ?", (record,)
+            ).fetchone()
+            for one in outcomes:
+                key = one.job, one.seed
+                summary = json.dumps({name: value.tolist() for name, value in one.summary.items()})
+                row = *key, number, one.error, one.score, one.status, one.seconds, summary
+                db.execute(
+                    "DELETE FROM episodes WHERE (cell, seed) = (?, ?) AND error NOT NULL", key
+                )
+                db.execute("INSERT OR IGNORE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+                if one.trace is not None:
+                    db.execute("INSERT OR IGNORE INTO traces VALUES (?, ?, ?)", (*key, one.trace))
+
+    def episodes(self) -> Iterator[dict[str, Any]]:
+        """In the order of cells and seeds, with the `summary` and the `machine` as dicts."""
+        query = "SELECT * FROM episodes JOIN machines USING (machine) ORDER BY cell, seed"
+        for row in map(dict, self._db.execute(query)):
+            machine = json.loads(row.pop("record"))
+            yield row | {"summary": json.loads(row["summary"]), "machine": machine}
+
+    def trace(self, cell: int, seed: int) -> Trace | None:
+        """None for an episode that failed or has not run."""
+        query = "SELECT packed FROM traces WHERE cell = ? AND seed = ?"
+        row = self._db.execute(query, (int(cell), int(seed))).fetchone()
+        return row and unpack(row[0])
+
+    def add_portrait(self, cell: int, packed: bytes) -> None:
+        with self._db:
+            self._db.execute("INSERT OR IGNORE INTO portraits VALUES (?, ?)", (cell, packed))
+
+    def portraits(self) -> dict[int, bytes]:
+        """The specimen of a cell's first seed, for the first cell of each task."""
+        return dict(map(tuple, self._db.execute("SELECT * FROM portraits")))
+
+    def _json(self, query: str) -> list[Any]:
+        return [json.loads(text) for (text,) in self._db.execute(query)]
+
+
+@contextmanager
+def open_store(folder: PathLike | None, create: bool = False) -> Iterator[Store]:
+    """The results in a folder, or with None ones that last only for the block."""
+    path = ":memory:" if folder is None else Path(folder, DATABASE).absolute()
+    missing = InputError(f"{folder} holds no results. Give the --out folder of `eval` or `run`.")
+    if folder is not None and not Path(path).exists():
+        if not create:
+            raise missing
+        if Path(folder, TABLE).exists():
+            raise InputError(f"{folder} holds another {TABLE}. Choose a new folder.")
+        check_writable(folder)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    try:
+        # Workers read traces, and Python's cache of statements is not safe between threads.
+        connection = sqlite3.connect(
+            path, timeout=600, check_same_thread=False, cached_statements=0
+        )
+        with closing(connection):
+            store = Store(connection, str(folder))
+            if not store.begun and not create:
+                raise missing
+            yield store
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"Cannot use {path}: {error}. Check the file and its disk.") from error
+
+
+def _difference(stored: Any, wanted: Any, name: str = "cells") -> str:
+    """The first thing in which two plans differ, or nothing."""
+    if stored == wanted:
+        return ""
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        pairs = [(stored.get(key), wanted.get(key), key) for key in stored | wanted]
+    elif name == "cells" and len(stored) == len(wanted):
+        pairs = [(*pair, "cell") for pair in zip(stored, wanted, strict=True)]
+    elif isinstance(stored, list) and name in ("cells", "seeds"):
+        return f"its {len(stored):,} {name} are not these {len(wanted):,}"
+    else:
+        return f"its {name} is {stored!r:.60}, not {wanted!r:.60}"
+    return next((found for pair in pairs if (found := _difference(*pair))), "")
