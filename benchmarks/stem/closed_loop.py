@@ -69,7 +69,7 @@ def closed_loop(
     env: StemEnv,
     dwell: Dwell = 0.5,
     zoom: Zoom = 1.0,
-    length: Annotated[float, pydantic.Field(ge=0.001, le=10)] = 0.08,
+    length: Annotated[float, pydantic.Field(ge=0.001, le=10)] = 0.05,
     optimism: Weight = 0.5,
     doubt: Weight = 0.25,
 ) -> Agent:
