@@ -14,6 +14,7 @@ from probegym.envs.core import Env
 from probegym.envs.rollout import Analyst, Policy
 from probegym.envs.task import Task
 from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.files import check_unshadowed
 from probegym.physics.pairs import parse_pairs
 from probegym.physics.settings import Settings
 
@@ -98,6 +99,11 @@ class Spec(NamedTuple):
         pairs = parse_pairs((f"{k.lower()}={v}" for k, v in self.options.items()), "An agent")
         return self._replace(navigator=str(navigator), options=pairs, analyst=analyst)
 
+    def own_analyst(self) -> str | None:
+        """The one that it names, or that its registered name stands for."""
+        presets = (r.agents[self.navigator] for r in ROSTERS.values() if self.navigator in r.agents)
+        return self.analyst or next((Spec.parse(text).analyst for text in presets), None)
+
     def __str__(self) -> str:
         options = (f"{name}={value}" for name, value in self.options.items())
         return ",".join([self.navigator, *options]) + (f"+{self.analyst}" if self.analyst else "")
@@ -114,6 +120,8 @@ def make_agent(agent: AgentLike, suite: str, env: Env) -> Agent:
     if not isinstance(agent, str):
         return _built(agent, agent, env, {})
     name, options, analyst = Spec.parse(agent)
+    check_unshadowed(name, roster.agents)
+    check_unshadowed(analyst or "", roster.analysts)
     if name in roster.agents:
         preset = Spec.parse(roster.agents[name])
         factory, options = load(f"{roster.package}.{preset.navigator}"), preset.options | options
@@ -128,7 +136,11 @@ def make_agent(agent: AgentLike, suite: str, env: Env) -> Agent:
     if analyst is None:
         return made
     reader = load(f"{roster.package}.{roster.analyst}")(analyst, env)
-    equips = reader is not None and hasattr(made.policy, "equip")
+    equips = hasattr(made.policy, "equip")
+    if equips and reader is None:
+        raise InputError(
+            f"{name} needs an analyst of its own. Name it after a +, not as a setting."
+        )
     return Agent(made.policy, made.policy.equip(reader) if equips else reader)  # type: ignore[attr-defined]
 
 
@@ -140,8 +152,8 @@ def is_built_in(agent: AgentLike, suite: str) -> bool:
     return name in ROSTERS[suite].agents or Path(name).is_dir()
 
 
-def describe(agent: AgentLike, made: Agent, task: Task) -> dict[str, str]:
-    """The names that results give to an agent, and to its navigator and its analyst."""
+def describe(agent: AgentLike, made: Agent, task: Task) -> dict[str, Any]:
+    """The names that results give to an agent, its navigator and its analyst; and its options."""
 
     def name_of(part: Any) -> str:
         return "none" if part is None else getattr(part, "__name__", type(part).__name__)
@@ -150,20 +162,19 @@ def describe(agent: AgentLike, made: Agent, task: Task) -> dict[str, str]:
     analyst = in_step if made.analyst is None and in_step else name_of(made.analyst)
     if not isinstance(agent, str):
         name = name_of(made.policy if isinstance(agent, Agent) else agent)
-        return {"agent": name, "navigator": name, "analyst": analyst}
+        return {"agent": name, "navigator": name, "analyst": analyst, "options": {}}
     spec, roster = Spec.parse(agent), ROSTERS[task.suite]
     if is_built_in(agent, task.suite) and made.analyst is not None:
-        preset = Spec.parse(roster.agents.get(spec.navigator, "folder"))
-        analyst = preset.analyst or roster.analysts[0]
-    navigator = str(spec._replace(analyst=None))
-    return {"agent": str(spec), "navigator": navigator, "analyst": spec.analyst or analyst}
+        analyst = spec.own_analyst() or roster.analysts[0]
+    names = {"agent": str(spec), "navigator": str(spec._replace(analyst=None))}
+    return names | {"analyst": spec.analyst or analyst, "options": spec.options}
 
 
 def _built(found: Any, agent: AgentLike, env: Env, options: dict[str, str]) -> Agent:
     if options and not callable(found):
         raise InputError(f"{agent!r} names an Agent, which takes no options.")
     try:
-        made = found(env, **_converted(found, options)) if callable(found) else found
+        made = found(env, **_converted(found, options, agent)) if callable(found) else found
     except TypeError as error:
         raise InputError(
             f"{agent!r} must be an Agent, or take the environment alone: {error}."
@@ -175,7 +186,7 @@ def _built(found: Any, agent: AgentLike, env: Env, options: dict[str, str]) -> A
     return made
 
 
-def _converted(factory: Any, options: dict[str, str]) -> dict[str, Any]:
+def _converted(factory: Any, options: dict[str, str], agent: AgentLike) -> dict[str, Any]:
     """Options as the types that the function's annotations, or else its defaults, ask for."""
     if not options:
         return {}
@@ -184,8 +195,10 @@ def _converted(factory: Any, options: dict[str, str]) -> dict[str, Any]:
     spelling = {name.lower(): name for name in parameters}
     options = {spelling.get(name, name): value for name, value in options.items()}
     for name in options:
+        if not parameters:
+            raise InputError(f"{agent!r} has the option {name}, but that navigator takes none.")
         if name not in parameters:
-            raise unknown_name("option", name, parameters)
+            raise unknown_name(f"option of {agent!r},", name, parameters)
         kind, default = parameters[name].annotation, parameters[name].default
         guess = type(default) if isinstance(default, int | float) else str
         fields[name] = guess if kind is inspect.Parameter.empty else kind, ...

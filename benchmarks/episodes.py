@@ -56,7 +56,7 @@ class Outcome:
     """An episode that failed has an `error` and no score.
 
     `seconds` is its share of its batch's time, without compilation. `answer` is a fingerprint of
-    its last findings, and `trace` is packed.
+    its last findings, `truth` one of its instance, and `trace` is packed.
     """
 
     job: int
@@ -67,6 +67,7 @@ class Outcome:
     summary: dict[str, np.ndarray] = field(default_factory=dict)
     seconds: float | None = None
     answer: int = 0
+    truth: str | None = None
     trace: bytes | None = None
 
 
@@ -205,6 +206,7 @@ def _attempt(
                 summary={name: values[row] for name, values in summary.items()},
                 seconds=seconds,
                 answer=int(answers[row]),
+                truth=digest(job.task.essence(drawn[row])),
                 trace=trace and records.pack({k: v[row, :steps] for k, v in trace.items()}),
             )
         )

@@ -38,7 +38,7 @@ def run(
     grid: GridLike,
     out: PathLike | None = None,
     *,
-    seeds: range | None = None,
+    seeds: Any = None,
     batch: int | None = None,
     retry: bool = False,
     progress: Progress | None = None,
@@ -51,7 +51,7 @@ def run(
     return run_cells(cells, out, title=title, batch=batch, retry=retry, progress=progress)
 
 
-def read_grid(grid: GridLike, seeds: range | None = None) -> tuple[str, list[Cell]]:
+def read_grid(grid: GridLike, seeds: Any = None) -> tuple[str, list[Cell]]:
     """Its title and cells. Each `[[part]]` overrides the keys above it; a cell met twice is one."""
     top = _table(grid if isinstance(grid, Mapping) else _read(grid), ("title", "part", *_AXES))
     title = top.pop("title", "Results" if isinstance(grid, Mapping) else Path(grid).stem)
@@ -62,7 +62,7 @@ def read_grid(grid: GridLike, seeds: range | None = None) -> tuple[str, list[Cel
     for part in parts:
         tables = {k: _table(top.get(k, {})) | _table(part.get(k, {})) for k in _AXES[-2:]}
         part = top | part | tables
-        chosen = dict.fromkeys(seeds_of(seeds or part.get("seeds", "0:32")))
+        chosen = dict.fromkeys(seeds_of(part.get("seeds", "0:32") if seeds is None else seeds))
         split, agents = str(part.get("split", "heldout")).lower(), _agents(part)
         for task in _tasks(part, MAX_CELLS // len(agents)):
             for agent in agents:
@@ -79,8 +79,8 @@ def read_grid(grid: GridLike, seeds: range | None = None) -> tuple[str, list[Cel
 
 def seeds_of(given: Any) -> list[int]:
     """From "A:B" or a list. A bare number could be a count or a seed, so it is refused."""
-    if isinstance(given, int) or (isinstance(given, str) and ":" not in given):
-        raise InputError(f'seeds = {given!r} is ambiguous. Write "0:{given}" or [{given}].')
+    if isinstance(given, int | str) and str(given).strip().isdecimal():
+        raise InputError(f'seeds = {given!r} is ambiguous. Write "0:{given}", or a range of one.')
     seeds = parse_seeds(given) if isinstance(given, str) else given
     seeds = seeds if isinstance(seeds, range) else _listed(seeds, "seeds")
     _within(len(seeds), MAX_EPISODES, "episodes")
@@ -149,7 +149,7 @@ def _agents(part: dict[str, Any]) -> list[str]:
             Spec(
                 spec.navigator,
                 {k: str(v) for k, v in options.items()} | spec.options,
-                spec.analyst or analyst,
+                spec.analyst if spec.own_analyst() else analyst,
             ).normalised()
         )
         for spec, options, analyst in product(specs, combinations, analysts)

@@ -1,8 +1,10 @@
 """The report of a folder of results: one self-contained page."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -19,11 +21,12 @@ from probegym.envs.task import task_class
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike, write_text
 
-MARGIN = 0.05
-"""Scores this close count as equivalent, as in STEMGym."""
+PAPER_MARGIN, SHARE_MARGIN = 0.05, 0.1
+"""Scores count as equivalent within STEMGym's margin under its protocol. Others may be much smaller
+than that margin, so theirs is a share of the higher mean."""
 
-_DRAWN, _ILLUSTRATED = 8, 32
-"""The most agents in a figure, and the most conditions that have figures."""
+_DRAWN, _PAIRED, _ILLUSTRATED = 8, 16, 32
+"""The most agents in a figure and in a table of pairs, and the most conditions with figures."""
 
 
 def report(folder: PathLike, out: PathLike | None = None) -> Path:
@@ -51,15 +54,21 @@ def comparison(results: Sequence[Evaluation]) -> list[Block]:
     """The leaderboard of one condition, its paired tests and the agreement of its metrics."""
     ranked = sorted(results, key=lambda one: np.inf if one.mean is None else -one.mean)
     pass_fail = ranked[0].setup["pass_fail"]
-    rows = [("Agent", "Mean (95% interval)", "Episodes", "Failed", "Median seconds")]
+    rows = [("Agent", "Mean (95% interval)", "Episodes", "Failed", "Flagged", "Median seconds")]
     for one in ranked:
         seconds = f"{np.median(one.seconds[one.scored]):.3g}" if one.scored.any() else ""
-        counts = str(one.scored.sum()), str(len(one.errors))
+        flags = ", ".join(f"{n} {name}" for name, n in one.headline()["flagged"].items())
+        counts = str(one.scored.sum()), str(len(one.errors)), flags
         rows.append((one.setup["agent"], one.figure(), *counts, seconds))
     kind = "Wilson's" if pass_fail else "the bootstrap's"
     text = f"Intervals are {kind}, over seeds. Failed episodes have no score and are left out."
     scored = [one for one in ranked if one.mean is not None]
-    blocks = [Block("Leaderboard", text, table=rows), _tests(scored), _agreement(scored)]
+    blocks = [
+        Block("Leaderboard", text, table=rows),
+        _tests(scored),
+        *_pairs(scored),
+        _agreement(scored),
+    ]
     return [block for block in blocks if block is not None]
 
 
@@ -72,7 +81,8 @@ def _tests(ranked: Sequence[Evaluation]) -> Block | None:
             p_values.append((statistics.mcnemar if pass_fail else statistics.wilcoxon)(best, own))
             low, high = statistics.mean_interval(best - own) or (0, 0)
             gap = f"{np.mean(best - own):.3f} ({low:.3f} to {high:.3f})"
-            equal = "" if pass_fail else f"{statistics.tost(best, own, MARGIN):.2g}"
+            margin = _margin(ranked[0])
+            equal = "" if pass_fail else f"{statistics.tost(best, own, margin, True):.2g}"
             rows.append([other.setup["agent"], str(len(own)), gap, equal])
         elif pass_fail:
             p_values.append(statistics.fisher(*(e.scores[e.scored] for e in (ranked[0], other))))
@@ -88,8 +98,40 @@ def _tests(ranked: Sequence[Evaluation]) -> Block | None:
         "these seeds, which flatters a narrow lead."
     )
     if not pass_fail:
-        text += f" Equivalence is by two one-sided tests, with a margin of {MARGIN}."
+        text += f" Equivalence is by one-sided tests of ranks and of means, within {_margin(ranked[0]):.2g}."
     return Block("Paired tests", text, table=[header, *table])
+
+
+def _margin(higher: Evaluation) -> float:
+    paper = higher.setup.get("protocol") == "paper"
+    return PAPER_MARGIN if paper else SHARE_MARGIN * abs(higher.mean or 0)
+
+
+def _pairs(ranked: Sequence[Evaluation]) -> Iterator[Block]:
+    """For each analyst, every pair of its navigators."""
+    for analyst in dict.fromkeys(one.setup["analyst"] for one in ranked):
+        own = [one for one in ranked if one.setup["analyst"] == analyst][:_PAIRED]
+        pairs = {(i, j): own[i].paired_with(own[j]) for i, j in combinations(range(len(own)), 2)}
+        pairs = {pair: scores for pair, scores in pairs.items() if len(scores[0]) > 1}
+        if len(own) < 3 or not pairs:
+            continue
+        pass_fail = own[0].setup["pass_fail"]
+        test = statistics.mcnemar if pass_fail else statistics.wilcoxon
+        rows = [
+            [f"{i + 1} {one.setup['navigator']}", *[""] * (len(own) - 1)]
+            for i, one in enumerate(own)
+        ]
+        adjusted = statistics.holm([test(*scores) for scores in pairs.values()])
+        for ((i, j), scores), p in zip(pairs.items(), adjusted, strict=True):
+            same = not pass_fail and statistics.tost(*scores, _margin(own[i]), means=True) < 0.05
+            rows[j][i + 1] = f"{p:.1g}" + (" ≈" if same else "")
+        text = (
+            f"The navigators with the analyst {analyst}, best first: p of a difference, with "
+            "Holm's correction for this table. ≈ marks equivalence at p < 0.05, within "
+            f"{PAPER_MARGIN} under the paper's protocol, and otherwise within "
+            f"{SHARE_MARGIN:.0%} of the higher mean."
+        )
+        yield Block("All pairs", text, table=[["", *map(str, range(1, len(own)))], *rows])
 
 
 def _agreement(ranked: Sequence[Evaluation]) -> Block | None:
@@ -136,7 +178,7 @@ def _curves(results: Sequence[Evaluation]) -> Figure:
             band = 2 * curves.std(axis=0, ddof=1) / np.sqrt(len(curves))
             axes.fill_between(spent, mean - band, mean + band, fc=lines[-1].get_color(), alpha=0.15)
     axes.set(xlabel="share of the budget", ylabel="score", xlim=(0, 1))
-    names = [result.setup["agent"][-40:] for result in results]
+    names = [fill(result.setup["agent"], 40) for result in results]
     figure.legend(lines, names, loc="outside right upper")
     return figure
 

@@ -1,5 +1,6 @@
 """Reading results: one agent's scores, or all episodes as a table."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
@@ -183,10 +184,22 @@ def _column(setting: str) -> str:
     return "analyst_in_step" if setting == "analyst" else setting
 
 
+def _options(setup: dict[str, Any]) -> dict[str, Any]:
+    """An agent's options, each as a number if it is one."""
+    options: dict[str, Any] = {}
+    for name, text in setup["options"].items():
+        options[f"option_{name}"] = text
+        with contextlib.suppress(ValueError):
+            options[f"option_{name}"] = float(text)
+    return options
+
+
 def _frame(store: Store) -> pd.DataFrame:
     setups = store.setups()
     heads = [
-        {name: setup[name] for name in ("agent", "navigator", "analyst")} | condition
+        {name: setup[name] for name in ("agent", "navigator", "analyst")}
+        | _options(setup)
+        | condition
         for setup, condition in zip(setups, conditions(setups), strict=True)
     ]
     rows = [

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 
 from probegym.benchmarks.agents import Agent, AgentLike, describe, is_built_in, make_agent
-from probegym.benchmarks.episodes import Job, code_digest, digest, play, prepare
+from probegym.benchmarks.episodes import Job, Outcome, code_digest, digest, play, prepare
 from probegym.benchmarks.results import Evaluation, evaluations, write_table
 from probegym.benchmarks.store import Store, open_store
 from probegym.envs.records import Playback, pack
@@ -77,6 +78,7 @@ def run_cells(
     setups = [_setup(cell, job) for cell, job in zip(cells, jobs, strict=True)]
     with open_store(out, create=True) as store:
         store.begin(title, setups, [job.task.given_plainly() for job in jobs])
+        _check_truth(store, jobs)
         return _fill(store, jobs, out, batch, retry, progress)
 
 
@@ -98,7 +100,10 @@ def rescore(
             setups.append(_rescored(setup, task))
             own = functools.partial(_playback, source, task, cell)
             jobs.append(Job(task, Agent(Playback(None)), setup["split"], setup["seeds"], True, own))
+        if len({json.dumps(setup, sort_keys=True) for setup in setups}) < len(setups):
+            raise InputError(f"The run varies {' and '.join(settings)} itself. Leave it out.")
         prepare(jobs)
+        _check_truth(source, jobs)
         with open_store(out, create=True) as store:
             store.begin(source.title, setups, [job.task.given_plainly() for job in jobs])
             return _fill(store, jobs, out, None, False, progress, source)
@@ -157,6 +162,17 @@ def _rescored(setup: dict[str, Any], task: Task) -> dict[str, Any]:
     return setup | {"task_version": task.version} | changed
 
 
+def _check_truth(store: Store, jobs: list[Job]) -> None:
+    """Another version of probegym or NumPy may draw another specimen from the same seed."""
+    for cell, seed, truth in store.witnesses():
+        task, split, dark = jobs[cell].task, jobs[cell].split, jobs[cell].dark
+        if digest(task.essence(make_instance(task, split, seed, dark))) != truth:
+            raise InputError(
+                f"Seed {seed} of {task.name} is no longer the specimen that {store.name} "
+                "measured. Use the versions that it records, or run it again in a new folder."
+            )
+
+
 def _playback(source: Store, task: Task, cell: int, seed: int) -> Agent:
     if (trace := source.trace(cell, seed)) is None:
         raise LookupError("The episode failed in the stored run.")
@@ -172,9 +188,10 @@ def _fill(
     progress: Progress | None,
     source: Store | None = None,
 ) -> list[Evaluation]:
-    """Play what the store lacks. A rescored episode keeps the latency that it had in `source`."""
+    """Play what the store lacks. A rescored episode keeps its latency and machine in `source`."""
     machine = {
         "device": jax.local_devices()[0].device_kind,
+        "batch": str(batch or "default"),
         **{f"{name}_version": version(name) for name in ("probegym", "jax", "numpy")},
     }
     done, total = store.done(failed_too=not retry), sum(len(job.seeds) for job in jobs)
@@ -184,11 +201,12 @@ def _fill(
     count = len(done)
     for outcomes in play(jobs, batch=batch, traced=out is not None, done=done):
         if before:
-            rows = (before[one.job, one.seed] for one in outcomes)
-            outcomes = [
-                dataclasses.replace(one, seconds=row["seconds"], error=row["error"] or one.error)
-                for one, row in zip(outcomes, rows, strict=True)
-            ]
+            (one,) = outcomes
+            row = before[one.job, one.seed]
+            if one.error is None and one.truth != row["truth"]:
+                one = Outcome(one.job, one.seed, "The seed no longer gives the same specimen.")
+            one = dataclasses.replace(one, seconds=row["seconds"], error=row["error"] or one.error)
+            outcomes, machine = [one], row["machine"]
         store.add(outcomes, machine)
         count += len(outcomes)
         if progress is not None:

@@ -79,10 +79,18 @@ def wilcoxon(first: ArrayLike, second: ArrayLike, alternative: str = "two-sided"
     return float(stats.wilcoxon(differences, alternative=alternative).pvalue)
 
 
-def tost(first: ArrayLike, second: ArrayLike, margin: float = 0.05) -> float:
-    """The p-value of equivalence within a margin, by two one-sided signed-rank tests."""
+def tost(first: ArrayLike, second: ArrayLike, margin: float = 0.05, means: bool = False) -> float:
+    """The p-value of equivalence within a margin, by two one-sided signed-rank tests.
+
+    Those pass where most pairs are equal, whatever the rest do. With `means`, two one-sided t-tests
+    must pass too.
+    """
     a, b = _paired(first, second)
-    return max(wilcoxon(a + margin, b, "greater"), wilcoxon(a - margin, b, "less"))
+    p_values = [wilcoxon(a + margin, b, "greater"), wilcoxon(a - margin, b, "less")]
+    if means and np.ptp(a - b) > 1e-9:
+        for bound, side in ((-margin, "greater"), (margin, "less")):
+            p_values.append(float(stats.ttest_1samp(a - b, bound, alternative=side).pvalue))
+    return max(p_values)
 
 
 def mcnemar(first: ArrayLike, second: ArrayLike) -> float:

@@ -20,7 +20,7 @@ _SCHEMA = (
     "cells (cell INTEGER PRIMARY KEY, setup TEXT, given TEXT)",
     "machines (machine INTEGER PRIMARY KEY, record TEXT UNIQUE)",
     "episodes (cell INTEGER, seed INTEGER, machine INTEGER, error TEXT, score REAL, status INTEGER,"
-    " seconds REAL, summary TEXT, PRIMARY KEY (cell, seed))",
+    " seconds REAL, summary TEXT, truth TEXT, PRIMARY KEY (cell, seed))",
     "traces (cell INTEGER, seed INTEGER, packed BLOB, PRIMARY KEY (cell, seed))",
     "portraits (cell INTEGER PRIMARY KEY, packed BLOB)",
 )
@@ -74,7 +74,7 @@ class Store:
         query = "SELECT cell, seed FROM episodes WHERE ? OR error IS NULL"
         return {(cell, seed) for cell, seed in self._db.execute(query, (failed_too,))}
 
-    def add(self, outcomes: Sequence[Outcome], machine: dict[str, str]) -> None:
+    def add(self, outcomes: Sequence[Outcome], machine: dict[str, Any]) -> None:
         """An episode that is stored already stays, unless it failed."""
         record = json.dumps(machine)
         with self._db as db:
@@ -85,11 +85,20 @@ class Store:
             for one in outcomes:
                 key = one.job, one.seed
                 summary = json.dumps({name: value.tolist() for name, value in one.summary.items()})
-                row = *key, number, one.error, one.score, one.status, one.seconds, summary
+                row = (
+                    *key,
+                    number,
+                    one.error,
+                    one.score,
+                    one.status,
+                    one.seconds,
+                    summary,
+                    one.truth,
+                )
                 db.execute(
                     "DELETE FROM episodes WHERE (cell, seed) = (?, ?) AND error NOT NULL", key
                 )
-                db.execute("INSERT OR IGNORE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+                db.execute("INSERT OR IGNORE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
                 if one.trace is not None:
                     db.execute("INSERT OR IGNORE INTO traces VALUES (?, ?, ?)", (*key, one.trace))
 
@@ -99,6 +108,11 @@ class Store:
         for row in map(dict, self._db.execute(query)):
             machine = json.loads(row.pop("record"))
             yield row | {"summary": json.loads(row["summary"]), "machine": machine}
+
+    def witnesses(self) -> list[tuple[int, int, str]]:
+        """The first scored episode of each cell, with the fingerprint of its truth."""
+        query = "SELECT cell, min(seed), truth FROM episodes WHERE error IS NULL GROUP BY cell"
+        return list(map(tuple, self._db.execute(query)))
 
     def trace(self, cell: int, seed: int) -> Trace | None:
         """None for an episode that failed or has not run."""

@@ -75,6 +75,10 @@ class Task(abc.ABC):
         """What a report needs to draw an instance's truth."""
         return {}
 
+    def essence(self, instance: Instance) -> Any:
+        """Arrays that tell an instance's truth from any other, and are the same on any device."""
+        return instance.truth
+
     @property
     def suite(self) -> str:
         return self.name.partition("/")[0]

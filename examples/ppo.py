@@ -8,6 +8,7 @@ The policy has STEMGym's 192 choices. The reward is each step's gain in DEC-AUC.
 
 import dataclasses
 import sys
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -79,7 +80,9 @@ def train(env, analyst, worlds, key):
             )
             return (optax.apply_updates(networks, changes), state), None
 
-        return jax.lax.scan(epoch, carry, length=EPOCHS)[0], jnp.nanmean(played.scores)
+        return jax.lax.scan(epoch, carry, length=EPOCHS)[0], played.scores.mean(
+            where=played.status == 0
+        )
 
     start = (policy, critic), optimiser.init((policy, critic))
     ((trained, _), _), scores = jax.lax.scan(update, start, worlds)
@@ -87,6 +90,8 @@ def train(env, analyst, worlds, key):
 
 
 def main(out, updates=60):
+    if Path(out).exists():
+        sys.exit(f"{out} exists already. Choose a new folder.")
     task = pg.make_task("stem/defect_census", tiles=8, budget=10)
     instances = pg.make_instances(task, "train", range(updates * WORLDS))
     worlds = jax.tree.map(lambda leaf: leaf.reshape(updates, WORLDS, *leaf.shape[1:]), instances)

@@ -2,7 +2,9 @@
 
 The defect is one La atom in a Sr column of SrTiO3, below the surface. For Poisson counts the ideal
 observer's d′² is 4·dose·∫(√with − √without)² dA, so the integral is the detectability per dose.
-The lens has a fixed spherical aberration, without which the widest aperture would always win.
+The defocus comes to balance the lens's spherical aberration, and the angles run to their bounds,
+since this defect gains from every electron. The absorptive model is rough at such low angles, so
+check a result with method="multislice".
 """
 
 import jax

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -41,6 +41,15 @@ def check_distinct(target: str | os.PathLike[str], *inputs: object) -> None:
             and Path(source).resolve() == Path(target).resolve()
         ):
             raise InputError(f"Writing {target} would replace an input. Choose another name.")
+
+
+def check_unshadowed(name: str, known: Container[str]) -> None:
+    """Refuse a registered name that is also a checkpoint's folder here, as either may be meant."""
+    if name in known and any(Path(name, part).is_dir() for part in ("final", "record")):
+        raise InputError(
+            f"{name} is a built-in name and also a checkpoint here. Write ./{name} for yours, or "
+            "rename it."
+        )
 
 
 def write_text(target: str | os.PathLike[str], text: str) -> None:

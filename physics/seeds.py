@@ -15,7 +15,11 @@ SPLITS = ("train", "heldout")
 
 def check_seed(seed: int) -> int:
     """Refuse what JAX would fold onto another seed."""
-    if not isinstance(seed, int | np.integer) or not 0 <= seed < SEED_LIMIT:
+    if (
+        isinstance(seed, bool)
+        or not isinstance(seed, int | np.integer)
+        or not 0 <= seed < SEED_LIMIT
+    ):
         raise InputError(f"A seed is a whole number from 0 to {SEED_LIMIT - 1}; got {seed!r}.")
     return operator.index(seed)
 

@@ -6,6 +6,9 @@ import pydantic
 
 from probegym.physics.errors import InputError, unknown_name
 
+ANY_CASE = pydantic.BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
+"""For a choice among names."""
+
 
 class Settings(pydantic.BaseModel):
     """Immutable, hashable settings. A misspelt name or a bad value raises `InputError`."""
@@ -13,9 +16,11 @@ class Settings(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
 
     def __init__(self, /, **values: Any) -> None:
-        for name in values:
+        for name, value in values.items():
             if name not in type(self).model_fields:
                 raise unknown_name("setting", name, type(self).model_fields)
+            if isinstance(value, bool) and type(self).model_fields[name].annotation is not bool:
+                raise InputError(f"{name} = {value}: it is not a setting of true or false.")
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:

@@ -67,13 +67,13 @@ class ClosedLoop(eqx.Module):
 
 def closed_loop(
     env: StemEnv,
-    dwell: Dwell = 0.5,
+    dwell: Dwell = 1.0,
     zoom: Zoom = 1.0,
     length: Annotated[float, pydantic.Field(ge=0.001, le=10)] = 0.05,
     optimism: Weight = 0.5,
     doubt: Weight = 0.25,
 ) -> Agent:
-    """The defaults were chosen on training seeds of the defect census."""
+    """The last three defaults were chosen on training seeds of the defect census."""
     phases = isinstance(env.rule, strict.Phases | paper.Phases)
     return Agent(
         ClosedLoop(

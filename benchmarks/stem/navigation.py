@@ -26,7 +26,7 @@ def tuned(
     def mean(pair: tuple[float, float]) -> float:
         if pair not in means:
             cell = Cell(task, _named(navigator, pair), seeds, "train")
-            means[pair] = run_cells([cell])[0].mean or 0
+            means[pair] = _whole([cell])[0].mean or 0
         return means[pair]
 
     best = start, _ZOOMS[0]
@@ -50,7 +50,7 @@ def study(world: str, difficulty: str, seeds: int, **settings: Any) -> dict[str,
     for name in ("space_filling", "random", "raster", "gp_ucb", "closed_loop"):
         pace = paces[name] = tuned(task, name, range(max(seeds // 2, 1)), pace[0])
     agents = [*(_named(*item) for item in paces.items()), "learned"]
-    *others, learned = run_cells([Cell(task, agent, range(seeds)) for agent in agents])
+    *others, learned = _whole([Cell(task, agent, range(seeds)) for agent in agents])
     results = dict(zip(paces, others, strict=True))
     fixed = max(FIXED, key=lambda name: results[name].mean or 0)
     row = {"Seeds": str(seeds)}
@@ -59,6 +59,15 @@ def study(world: str, difficulty: str, seeds: int, **settings: Any) -> dict[str,
     row["learned"] = learned.figure()
     against = {"the best fixed path": fixed, "gp_ucb": "gp_ucb", "closed_loop": "closed_loop"}
     return row | {f"Times {k}": _ratio(learned, results[name]) for k, name in against.items()}
+
+
+def _whole(cells: list[Cell]) -> list[Evaluation]:
+    """The table has no place to own up to a failed episode, so one stops the study."""
+    results = run_cells(cells)
+    for result in results:
+        if result.errors:
+            raise RuntimeError(f"{result.setup['agent']}: {result.text()}")
+    return results
 
 
 def _named(navigator: str, pace: tuple[float, float]) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from textwrap import fill
 
 import numpy as np
 from matplotlib.collections import PatchCollection
@@ -46,7 +47,7 @@ def paths(
         )
         axes.add_collection(frames)
         axes.set(xlim=(0, width), ylim=(height, 0))
-        axes.set_title(name[-32:], fontsize=10)
+        axes.set_title(fill(name, 32), fontsize=10)
         axes.tick_params(labelsize=7)
     figure.colorbar(frames, ax=figure.axes, label="share of the budget spent", shrink=0.7)
     return (

@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 from gymnasium.spaces import Dict
 
-from probegym.analysts.stem.registry import make_analyst
+from probegym.analysts.stem.registry import ANALYSTS, make_analyst
 from probegym.envs.core import Instance
 from probegym.envs.stem import spaces
 from probegym.envs.stem.actions import (
@@ -34,6 +34,8 @@ from probegym.envs.task import Task
 from probegym.oracle.stem import paper, strict
 from probegym.oracle.stem.key import Rule
 from probegym.physics.errors import InputError
+from probegym.physics.files import check_unshadowed
+from probegym.physics.settings import ANY_CASE
 from probegym.physics.stem.measurement import MAX_FINDINGS, Findings, Observation
 from probegym.physics.stem.realism import Realism, RealismSettings
 from probegym.physics.stem.worlds.replay import MEASURED
@@ -56,13 +58,13 @@ class StemSettings(WorldSettings, RealismSettings):
     tiles between points of the curve. `census_f1` is the branch of the paper's census score.
     """
 
-    protocol: Literal["strict", "paper"] = "strict"
+    protocol: Annotated[Literal["strict", "paper"], ANY_CASE] = "strict"
     budget: Annotated[float, pydantic.Field(ge=DWELL_RANGE[0], le=1e5)] = 50.0
     analyst: Any = None
-    reward: Literal["dec_auc", "final"] | None = None
+    reward: Annotated[Literal["dec_auc", "final"] | None, ANY_CASE] = None
     overview_dose: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
     score_every: Annotated[int, pydantic.Field(ge=1, le=MAX_STEPS)] | None = None
-    census_f1: Literal["max", "count", "spatial"] | None = None
+    census_f1: Annotated[Literal["max", "count", "spatial"] | None, ANY_CASE] = None
 
     @pydantic.model_validator(mode="after")
     def _of_one_protocol(self) -> "StemSettings":
@@ -100,6 +102,7 @@ class StemTask(Task):
         self.settings = chosen = StemSettings(**settings)
         self._check_world()
         analyst, is_paper = chosen.analyst, chosen.protocol == "paper"
+        check_unshadowed(analyst if isinstance(analyst, str) else "", ANALYSTS)
         budget: Any = np.float32(chosen.budget)
         self.env = StemEnv(
             horizon=MAX_STEPS,
@@ -152,6 +155,10 @@ class StemTask(Task):
             "overview": np.asarray(_overview(world)),
             **{k: getattr(marks, k)[real] for k in ("positions_nm", "types", "diameters_nm")},
         }
+
+    def essence(self, instance: Instance) -> Any:
+        marks = self.env.truth_of(instance.truth).world.marks
+        return np.asarray(marks.types), self.env.field.tile_of(np.asarray(marks.positions_nm))
 
     @property
     def specimen_kind(self) -> str:

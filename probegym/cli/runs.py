@@ -66,13 +66,11 @@ def run(
 ) -> None:
     """Run every combination in a grid, saving as it goes. Repeat the command to resume."""
     from probegym.benchmarks.grid import run as run_grid
-    from probegym.physics.seeds import parse_seeds
 
     sys.path.append("")
     out = out or Path("out", Path(grid).stem)
     with working("Episodes") as progress:
-        chosen = None if seeds is None else parse_seeds(seeds)
-        results = run_grid(grid, out, seeds=chosen, batch=batch, retry=retry, progress=progress)
+        results = run_grid(grid, out, seeds=seeds, batch=batch, retry=retry, progress=progress)
     _summarise(results, out, json)
 
 

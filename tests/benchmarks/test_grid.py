@@ -45,9 +45,16 @@ def test_a_grid_is_every_combination_once(tmp_path):
     assert cells(tmp_path, TEXT) == [*expected, ("srtio3", (1, 1, 0), agents[1], [2, 3])]
 
 
+def test_a_grids_analysts_do_not_undo_an_ablation_of_the_analyst():
+    agents = ["stem_agent", "stem_agent_no_uncertainty"]
+    found = read_grid({"tasks": "stem/targeted", "agents": agents, "analysts": "trained"})[1]
+    assert [cell.agent for cell in found] == ["stem_agent+trained", agents[1]]
+
+
 def test_a_grid_as_people_save_it_reads_the_same(tmp_path):
     typed = TEXT.replace("agents", "Agents").replace("raster", "Raster").replace("srtio3", "SrTiO3")
     typed = typed.replace(",dwell=2+", ", Dwell = 2 + ").replace("[1, 1, 0]", '"1,1,0"')
+    typed = typed.replace("[settings]", '[settings]\nDifficulty = "Easy"')
     assert cells(tmp_path, typed.replace("\n", "\r\n").encode("utf-8-sig")) == cells(tmp_path, TEXT)
 
 
@@ -58,6 +65,10 @@ def test_a_grid_as_people_save_it_reads_the_same(tmp_path):
         ('"raster", ', '"rastor", ', "'raster'"),
         ("columns", "colums", "'columns'"),
         ("mos2", "mos", "'mos2'"),
+        ("mos2", "si_ge", "'sige'"),
+        ('"mos2"', "3", "in quotes"),
+        ("[settings]", "[settings]\nbudget = true", "true or false"),
+        ('"raster", ', '"learned", ', "takes none"),
         ("world = [", "wrld = [", "'world'"),
         ("dwell = [", "dwel = [", "'dwell'"),
         ("defect_census", "defects_census", "'stem/defect_census'"),

@@ -176,7 +176,11 @@ def test_compressed_sensing_reads_inpainted_tiles_once_its_mask_or_budget_is_spe
 
 def test_navigators_stop_when_the_tiles_or_the_dose_run_out():
     task = pg.make_task(CENSUS, tiles=3)
-    for name, budget, count in [("gp_ei", 50, 9), ("learned", 50, 9), ("closed_loop", 2.2, 4)]:
+    for name, budget, count in [
+        ("gp_ei", 50, 9),
+        ("learned", 50, 9),
+        ("closed_loop,dwell=0.5", 2.2, 4),
+    ]:
         env = dataclasses.replace(task.env, budget=np.float32(budget))
         policy = pg.make_agent(name, "stem", env).policy
         result = pg.rollout(env, pg.make_instances(task), policy, keep="observation.visited_mask")

@@ -56,3 +56,15 @@ def test_a_stem_report_has_the_transfer_matrix_and_needs_nothing_outside_itself(
     assert {link[:5] for link in re.findall(r'(?:src|href)="(.*?)"', page)} <= {"data:", "#sect"}
     with pytest.raises(pg.InputError, match="html"):
         pg.report(tmp_path, tmp_path / "results.sqlite")
+
+
+def test_only_agents_that_are_close_for_their_scale_are_marked_equivalent(toy, tmp_path):
+    grid = {"tasks": "toy/guess", "agents": "bisect", "seeds": "0:200"}
+    grid |= {"options": {"noise": [0.1, 0.1001, 0.5]}, "settings": {"power": 200}}
+    assert max(one.mean for one in pg.run(grid, tmp_path)) < 0.05
+    rows = tables(pg.report(tmp_path).read_text())["All pairs"][0]
+    assert [[cell.endswith("≈") for cell in row[1:]] for row in rows[2:]] == [
+        [True, False],
+        [False] * 2,
+    ]
+    assert set(pg.load_results(tmp_path).option_noise) == {0.1, 0.1001, 0.5}

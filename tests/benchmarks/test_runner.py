@@ -17,6 +17,7 @@ from hypothesis.extra import numpy as arrays
 import probegym as pg
 from probegym.benchmarks import episodes
 from probegym.envs.records import pack, unpack
+from probegym.envs.task import _instance
 from support import ROOT
 
 GRID = {
@@ -266,3 +267,28 @@ def test_a_bad_request_is_refused(task, agent, seeds, cause, tmp_path):
 def test_packing_keeps_every_bit(array):
     back = unpack(pack({"a": array}))["a"]
     assert (back.dtype, back.shape, back.tobytes()) == (array.dtype, array.shape, array.tobytes())
+
+
+def test_a_run_whose_seeds_now_give_other_specimens_is_neither_resumed_nor_rescored(
+    toy, tmp_path, monkeypatch
+):
+    pg.run(GRID | {"settings": {"power": [1, 2]}}, tmp_path)
+    with pytest.raises(pg.InputError, match="varies power"):
+        pg.rescore(tmp_path, tmp_path / "new", power=3)
+    monkeypatch.setattr(toy.Guessing, "draw", lambda *_: np.float32(0.5))
+    _instance.cache_clear()
+    with pytest.raises(pg.InputError, match="no longer"):
+        pg.run(GRID | {"settings": {"power": [1, 2]}}, tmp_path)
+    with pytest.raises(pg.InputError, match="no longer"):
+        pg.rescore(tmp_path, tmp_path / "new")
+    _instance.cache_clear()
+
+
+def test_a_name_that_could_mean_two_agents_is_refused(task, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pg.NetworkPolicy.new(task.env, jax.random.key(0), (4,)).save("ppo")
+    assert len(pg.make_agent("./ppo", "stem", task.env).policy.layers) == 2
+    with pytest.raises(pg.InputError, match=r"\./ppo"):
+        pg.make_agent("ppo", "stem", task.env)
+    with pytest.raises(pg.InputError, match="of its own"):
+        pg.evaluate(CENSUS, "cs_10", [0], analyst="columns")

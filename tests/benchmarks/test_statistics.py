@@ -37,6 +37,8 @@ def test_equivalence_needs_both_sides_within_the_margin():
     assert s.tost(noise, 0 * noise) == pytest.approx(1 / 2**10)
     assert s.tost(noise + 0.07, 0 * noise) == s.tost(noise - 0.07, 0 * noise) == 1
     assert s.tost(noise + 0.07, 0 * noise, margin=0.1) == pytest.approx(1 / 2**10)
+    rare = np.repeat([0.0, 1.0], [90, 10])
+    assert s.tost(rare, 0 * rare) < 0.05 < s.tost(rare, 0 * rare, means=True)
 
 
 def test_exact_tests_of_passes():

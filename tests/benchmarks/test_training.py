@@ -30,7 +30,11 @@ def test_tuning_climbs_to_the_best_pace_on_training_seeds(monkeypatch):
         (cell,) = cells
         dwell, zoom = (float(part.partition("=")[2]) for part in cell.agent.split(",")[1:])
         assert cell.split == "train"
-        return [type("Result", (), {"mean": 9 - abs(dwell * zoom - 1.05) - abs(zoom - 1.5)})]
+        return [
+            type(
+                "Result", (), {"errors": {}, "mean": 9 - abs(dwell * zoom - 1.05) - abs(zoom - 1.5)}
+            )
+        ]
 
     monkeypatch.setattr(navigation, "run_cells", scored)
     assert navigation.tuned(None, "random", [0], start=0.35)[1] > 1

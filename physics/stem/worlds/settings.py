@@ -11,7 +11,7 @@ import pydantic
 from ase.data import atomic_numbers
 
 from probegym.physics.errors import InputError, unknown_name
-from probegym.physics.settings import Settings
+from probegym.physics.settings import ANY_CASE, Settings
 from probegym.physics.stem.measurement import Field
 from probegym.physics.stem.specimen import make_specimen
 from probegym.physics.stem.worlds.crystal import make_crystal_world
@@ -43,7 +43,7 @@ class WorldSettings(Settings):
     """
 
     world: Any = pydantic.Field(default="srtio3", validate_default=True)
-    difficulty: Level = "easy"
+    difficulty: Annotated[Level, ANY_CASE] = "easy"
     zone: tuple[int, ...] | None = None
     thickness_nm: Annotated[float, pydantic.Field(gt=0, le=50)] | None = None
     dopant: str | None = None
@@ -55,10 +55,12 @@ class WorldSettings(Settings):
     def _read(cls, world: Any) -> str | Structure | ReplayWorld:
         if isinstance(world, ReplayWorld):
             return world
-        if isinstance(world, str) and world.lower() in MATERIALS:
-            return world.lower()
-        if isinstance(world, str) and world.isalnum() and not Path(world).exists():
+        if isinstance(world, str) and world.strip().lower() in MATERIALS:
+            return world.strip().lower()
+        if isinstance(world, str) and not {*world} & {*"./\\"} and not Path(world).exists():
             raise unknown_name("world", world, MATERIALS)
+        if isinstance(world, int | float | list | dict):
+            raise InputError("A world is a name or a file, in quotes")
         if isinstance(world, str | Path) and Path(world).suffix.lower() in WORLD_SUFFIXES:
             return read_world(world)
         return read_structure(world)
@@ -84,6 +86,10 @@ class WorldSettings(Settings):
     def _name(self, world: Any) -> str | dict[str, str]:
         source = world if self.stored is None else world.source
         return world if self.builtin else {"name": source.name, "digest": source.digest}
+
+    @pydantic.field_serializer("difficulty")
+    def _stated_difficulty(self, difficulty: str) -> str | None:
+        return difficulty if self.stored is None else self.stored.source.difficulty or None
 
     @property
     def builtin(self) -> bool:
