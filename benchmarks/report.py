@@ -98,7 +98,7 @@ def _tests(ranked: Sequence[Evaluation]) -> Block | None:
         "these seeds, which flatters a narrow lead."
     )
     if not pass_fail:
-        text += f" Equivalence is by one-sided tests of ranks and of means, within {_margin(ranked[0]):.2g}."
+        text += f" Equivalence within {_margin(ranked[0]):.2g} is tested on ranks and on means."
     return Block("Paired tests", text, table=[header, *table])
 
 

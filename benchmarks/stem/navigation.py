@@ -43,12 +43,12 @@ def tuned(
         best = better
 
 
-def study(world: str, difficulty: str, seeds: int, **settings: Any) -> dict[str, str]:
-    """Held-out DEC-AUC on the strict census. Each navigator is tuned on half as many seeds."""
+def study(world: str, difficulty: str, seeds: int, tuning: int, **settings: Any) -> dict[str, str]:
+    """Held-out DEC-AUC on the strict census. `tuning` counts the training seeds."""
     task = DefectCensus(world=world, difficulty=difficulty, **settings)
     paces, pace = {}, (0.35, 1.0)
     for name in ("space_filling", "random", "raster", "gp_ucb", "closed_loop"):
-        pace = paces[name] = tuned(task, name, range(max(seeds // 2, 1)), pace[0])
+        pace = paces[name] = tuned(task, name, range(tuning), pace[0])
     agents = [*(_named(*item) for item in paces.items()), "learned"]
     *others, learned = _whole([Cell(task, agent, range(seeds)) for agent in agents])
     results = dict(zip(paces, others, strict=True))
@@ -81,12 +81,16 @@ def _ratio(first: Evaluation, second: Evaluation) -> str:
     return f"{ratio:.2f} ({low:.2f} to {high:.2f}), p = {wilcoxon(above, below):.0e}"
 
 
+def _seeds(world: str, level: str) -> tuple[int, int]:
+    """A hard SrTiO3 episode finds only a few defects, so its scores scatter most."""
+    if (world, level) == ("srtio3", "hard"):
+        return 192, 96
+    return 32, 16 if world in ("srtio3", "gan") else 8
+
+
 STUDIES = {
     "navigation": {
-        # A hard SrTiO3 episode finds only a few defects, so its scores scatter most.
-        f"{world}, {level}": partial(
-            study, world, level, 192 if (world, level) == ("srtio3", "hard") else 32
-        )
+        f"{world}, {level}": partial(study, world, level, *_seeds(world, level))
         for world in ("srtio3", "gan", "batio3", "sige", "mos2")
         for level in ("medium", "hard")
     }

@@ -4,7 +4,7 @@ import pytest
 
 import probegym as pg
 from probegym.benchmarks.reproduce import reproduce
-from probegym.benchmarks.stem import studies, world_studies
+from probegym.benchmarks.stem import navigation, studies, world_studies
 
 
 def test_small_studies_run_and_a_rerun_skips_them(tmp_path):
@@ -14,6 +14,7 @@ def test_small_studies_run_and_a_rerun_skips_them(tmp_path):
         "contents": lambda: world_studies.contents("srtio3", "easy", seeds=2),
         "rendering": lambda: world_studies.rendering("mos2", "easy", phonons=96, marks=1),
         "perception": lambda: world_studies.perception("srtio3", "easy", seeds=2),
+        "navigation": lambda: navigation.study("srtio3", "easy", 2, 1, tiles=4, budget=2),
     }
     reproduce(tmp_path, {"small": cases})
     reproduce(tmp_path, {"small": dict.fromkeys(cases, pytest.fail)})
@@ -22,6 +23,7 @@ def test_small_studies_run_and_a_rerun_skips_them(tmp_path):
     assert max(float(value[:-1]) for value in rows["convergence"].values()) < 3
     assert float(rows["rendering"]["Worst"][:-1]) < 8
     assert float(rows["perception"]["trained / ideal"][:-1]) > 90
+    assert " at 0." in rows["navigation"]["gp_ucb"]
     assert rows["contents"]["Defects"] in (tmp_path / "small.md").read_text()
 
 
