@@ -34,13 +34,14 @@ def decode(choice: Any, field: Field) -> tuple[Any, Any]:
     return verb + (verb == 2), (place + 0.5) * np.float32(field.size_nm / CELLS)
 
 
-class FlatSpaces(gymnasium.Wrapper[Any, Any, Any, Any]):
+class FlatSpaces(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
     """`probegym/Stem-v0` with 192 choices or, if `continuous`, an (x, y) from 0 to 1 at which to
     acquire. A `shaped` reward is the paper's: 0.01 for a new tile, less 0.0001 a step.
     """
 
     def __init__(self, env: Any, continuous: bool = False, shaped: bool = False) -> None:
-        super().__init__(env)
+        gymnasium.utils.RecordConstructorArgs.__init__(self, continuous=continuous, shaped=shaped)
+        gymnasium.Wrapper.__init__(self, env)
         self.continuous, self.shaped, self._visited = continuous, shaped, 0.0
         self._field: Field = env.unwrapped.task.env.field
         highest = env.observation_space["tile"].high.max()
