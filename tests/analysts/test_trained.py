@@ -26,7 +26,7 @@ def f1(task, analyst, seeds):
 def test_the_shipped_weights_are_small_and_versioned():
     folder = Path(weights.__file__).with_name("shipped") / weights.SHIPPED
     assert sum(path.stat().st_size for path in folder.rglob("*")) < 10e6
-    assert weights.read_record(folder)["format_version"] == 1
+    assert weights.read_record(folder, {weights.FORMAT: 1})["format_version"] == 1
 
 
 def test_it_nearly_matches_the_ideal_observer_on_an_alloy():
@@ -152,7 +152,7 @@ def test_training_resumes_after_a_kill_and_fine_tunes_on_a_users_world(tmp_path)
     whole = pg.train(tmp_path / "whole", **options)
     with pytest.raises(KeyboardInterrupt):
         pg.train(tmp_path / "killed", progress=kill, **options)
-    with pytest.raises(pg.InputError, match="no whole analyst"):
+    with pytest.raises(pg.InputError, match="no whole checkpoint"):
         weights.load_weights(tmp_path / "killed")
     steps = []
     assert (
