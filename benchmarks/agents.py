@@ -82,22 +82,14 @@ class Spec(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        head, plus, analyst = text.partition("+")
+        """Registered names and those of options come out in lower case."""
+        head, plus, analyst = (part.strip() for part in text.partition("+"))
         navigator, *options = (part.strip() for part in head.split(","))
-        if not navigator or (plus and not analyst.strip()):
+        if not navigator or (plus and not analyst):
             raise InputError(f"An agent is NAVIGATOR[,option=value][+ANALYST]; got {text!r}.")
-        pairs = parse_pairs(options, "An agent")
-        return cls(navigator, pairs, analyst.strip() or None).normalised()
-
-    def normalised(self) -> Self:
-        """With registered names and those of options in lower case."""
-        known = {name for r in ROSTERS.values() for name in (*r.agents, *r.analysts)}
-        navigator, analyst = (
-            name.lower() if name and name.lower() in known else name
-            for name in (self.navigator, self.analyst)
-        )
-        pairs = parse_pairs((f"{k.lower()}={v}" for k, v in self.options.items()), "An agent")
-        return self._replace(navigator=str(navigator), options=pairs, analyst=analyst)
+        navigator, analyst = map(registered_spelling, (navigator, analyst))
+        items = (k.lower() + equals + v for k, equals, v in (o.partition("=") for o in options))
+        return cls(navigator, parse_pairs(items, "An agent"), analyst or None)
 
     def own_analyst(self) -> str | None:
         """The one that it names, or that its registered name stands for."""
@@ -107,6 +99,12 @@ class Spec(NamedTuple):
     def __str__(self) -> str:
         options = (f"{name}={value}" for name, value in self.options.items())
         return ",".join([self.navigator, *options]) + (f"+{self.analyst}" if self.analyst else "")
+
+
+def registered_spelling(name: str) -> str:
+    """In lower case if that is an agent's or an analyst's name; a folder's or a module's stays."""
+    known = any(name.lower() in (*r.agents, *r.analysts) for r in ROSTERS.values())
+    return name.lower() if known else name
 
 
 def make_agent(agent: AgentLike, suite: str, env: Env) -> Agent:

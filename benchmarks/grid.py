@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from probegym.benchmarks.agents import ROSTERS, Spec
+from probegym.benchmarks.agents import ROSTERS, Spec, registered_spelling
 from probegym.benchmarks.results import Evaluation
 from probegym.benchmarks.runner import MAX_EPISODES, Cell, run_cells
 from probegym.envs.task import Task, make_task, task_class
@@ -141,7 +141,9 @@ def _combinations(axes: dict[str, list[Any]], most: int) -> Iterator[dict[str, A
 def _agents(part: dict[str, Any]) -> list[str]:
     """An agent's own options and analyst win over the grid's."""
     specs = [Spec.parse(name) for name in _names(part, "agents")]
-    analysts: list[Any] = _names(part, "analysts") if "analysts" in part else [None]
+    analysts: list[Any] = [None]
+    if "analysts" in part:
+        analysts = [registered_spelling(name) for name in _names(part, "analysts")]
     axes = {name: _listed(values, name) for name, values in part["options"].items()}
     combinations = list(_combinations(axes, MAX_CELLS // (len(specs) * len(analysts))))
     return [
@@ -150,7 +152,7 @@ def _agents(part: dict[str, Any]) -> list[str]:
                 spec.navigator,
                 {k: str(v) for k, v in options.items()} | spec.options,
                 spec.analyst if spec.own_analyst() else analyst,
-            ).normalised()
+            )
         )
         for spec, options, analyst in product(specs, combinations, analysts)
     ]

@@ -157,7 +157,7 @@ def figures(store: Store, results: dict[int, Evaluation]) -> list[Block]:
         text = f"{which}: mean score against the budget, with a band of two standard errors."
         blocks.append(Block("Curves", text, _curves([results[cell] for cell in cells])))
     first = min(results)
-    setup, portrait = results[first].setup, store.portraits().get(first)
+    setup, portrait = results[first].setup, store.portrait(first)
     roster, seed = ROSTERS[setup["task"].partition("/")[0]], setup["seeds"][0]
     traces = [(results[cell].setup["agent"], store.trace(cell, seed)) for cell in cells]
     traces = [(name, trace) for name, trace in traces if trace is not None]

@@ -36,11 +36,11 @@ def reproduce(out: Path, chosen: Mapping[str, Mapping[str, Callable[[], dict[str
         write_text(out / f"{study}.md", "".join(f"| {' | '.join(line)} |\n" for line in lines))
 
 
-def reproduce_grid(name: str, seeds: range | None = None) -> Path:
+def reproduce_grid(name: str) -> Path:
     """Make what a built-in grid reads, run it and return its report."""
     if name in artefacts.INPUTS:
         artefacts.INPUTS[name](OUT)
-    run(name, OUT / name, seeds=seeds)
+    run(name, OUT / name)
     return report(OUT / name)
 
 

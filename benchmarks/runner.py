@@ -218,12 +218,12 @@ def _fill(
 
 def _portray(store: Store, jobs: list[Job], source: Store | None) -> None:
     """Keep the first specimen of each task, so that a report needs nothing but the folder."""
-    stored, earlier = store.portraits(), source.portraits() if source else {}
     firsts = {(job.task, job.split): (cell, job) for cell, job in reversed(list(enumerate(jobs)))}
     for cell, job in firsts.values():
-        if cell in earlier:
-            store.add_portrait(cell, earlier[cell])
-        elif cell not in stored and source is None:
+        if source is not None:
+            if earlier := source.portrait(cell):
+                store.add_portrait(cell, earlier)
+        elif store.portrait(cell) is None:
             try:
                 instance = make_instance(job.task, job.split, job.seeds[0])
             except Exception:  # That episode will record it.

@@ -124,9 +124,10 @@ class Store:
         with self._db:
             self._db.execute("INSERT OR IGNORE INTO portraits VALUES (?, ?)", (cell, packed))
 
-    def portraits(self) -> dict[int, bytes]:
-        """The specimen of a cell's first seed, for the first cell of each task."""
-        return dict(map(tuple, self._db.execute("SELECT * FROM portraits")))
+    def portrait(self, cell: int) -> bytes | None:
+        """The specimen of a cell's first seed, which only the first cell of each task has."""
+        row = self._db.execute("SELECT packed FROM portraits WHERE cell = ?", (cell,)).fetchone()
+        return None if row is None else bytes(row[0])
 
     def _json(self, query: str) -> list[Any]:
         return [json.loads(text) for (text,) in self._db.execute(query)]
