@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ABTEM := .venv/peers/abtem
+MCSTAS := .venv/peers/mcstas
+CONDA ?= micromamba
 
 .PHONY: demo test test-outside test-all lint peers speed reproduce
 
@@ -23,7 +25,7 @@ lint: .venv/installed
 	$(BIN)/mypy --strict -p probegym
 	$(BIN)/lint-imports
 
-peers: $(ABTEM)/installed
+peers: $(ABTEM)/installed $(MCSTAS)/installed
 
 speed: peers
 	$(BIN)/probegym speed
@@ -47,4 +49,9 @@ reproduce: .venv/installed $(if $(STUDIES),$(if $(filter training,$(STUDIES)),.v
 $(ABTEM)/installed: | .venv/installed
 	$(BIN)/python -m venv $(ABTEM)
 	$(ABTEM)/bin/pip install --quiet "abtem==1.0.12" "numba>=0.60"
+	touch $@
+
+# McStas is GPL too, and comes from conda-forge with its own compiler. Try CONDA=conda or mamba.
+$(MCSTAS)/installed: | .venv/installed
+	$(CONDA) create --yes --quiet --prefix $(abspath $(MCSTAS)) --override-channels --channel conda-forge mcstas-core=3.7.25
 	touch $@

@@ -45,3 +45,15 @@ def any_member(wanted: Array) -> Array:
 @any_member.def_vmap
 def _across_batch(size: int, batched: list[bool], wanted: Array) -> tuple[Array, bool]:
     return any_member(jnp.any(wanted)), False
+
+
+def settled(tree: T) -> T:
+    """The same floats, computed once.
+
+    On a CPU, XLA repeats a chain of cheap operations in every kernel that needs its result, unless
+    the chain ends in a division that it cannot see through.
+    """
+    if jax.default_backend() != "cpu":
+        return tree
+    kept: T = jax.tree.map(lambda leaf: leaf / (1 + jnp.isnan(leaf).astype(leaf.dtype)), tree)
+    return kept

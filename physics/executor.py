@@ -34,14 +34,16 @@ _LARGE_BYTES = 2**22
 _ONE_CORE = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_prefer_vector_width": 512,
 }
+# With these vectors jaxlib 0.10.2 computes every arctangent as zero.
+_WIDE = _ONE_CORE | {"xla_cpu_prefer_vector_width": 512}
 
 
-def chunk_jit(function: Callable[P, T]) -> Callable[P, T]:
+def chunk_jit(function: Callable[P, T], wide: bool = True) -> Callable[P, T]:
     """Compile a chunk for one worker. Arguments other than arrays are static.
 
-    Under an outer transformation the chunk becomes part of that computation instead.
+    Under an outer transformation the chunk becomes part of that computation instead. One that may
+    call `jnp.arctan` or `jnp.arctan2`, as a user's code may, must not be `wide`.
     """
 
     def call(arrays: list[Any], rest: Any) -> T:
@@ -49,7 +51,7 @@ def chunk_jit(function: Callable[P, T]) -> Callable[P, T]:
         return function(*args, **kwargs)
 
     call.__name__ = function.__name__
-    alone = jax.jit(call, static_argnums=1, compiler_options=_ONE_CORE)
+    alone = jax.jit(call, static_argnums=1, compiler_options=_WIDE if wide else _ONE_CORE)
     nested = jax.jit(call, static_argnums=1)
 
     @functools.wraps(function)
@@ -71,15 +73,15 @@ def compiled_ahead(function: Callable[..., T], *args: Any) -> Callable[[], T]:
     lock, compiled = _slot(function, shape_key(args), device, x64)
     with lock:
         if not compiled:
-            compiled.append(lowered(function, *_put(args, device)).compile())
+            program = lowered(function, *_put(args, device))
+            compiled.append(program.compile(_ONE_CORE if "atan" in program.as_text() else _WIDE))
     return functools.partial(compiled[0], jax.device_put(split_arrays(args)[0], device))
 
 
 def lowered(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, traced anew."""
     arrays, rest = split_arrays(args)
-    call = jax.jit(lambda own: function(*join_arrays(own, rest)), compiler_options=_ONE_CORE)
-    return call.lower(arrays)
+    return jax.jit(lambda own: function(*join_arrays(own, rest))).lower(arrays)
 
 
 def shape_key(tree: Any) -> Any:
@@ -209,7 +211,7 @@ def host_free_bytes() -> int:
     return free
 
 
-@chunk_jit
+@functools.partial(chunk_jit, wide=False)
 def _value_and_grad(
     loss: Callable[..., jax.Array], parameters: Any, shared: Any, chunk: Any
 ) -> Any:

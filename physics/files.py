@@ -22,6 +22,11 @@ def atomic_path(target: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.replace(target)
 
 
+def cache_folder() -> Path:
+    """Where compiled code is kept between runs."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "probegym")
+
+
 def check_writable(folder: str | os.PathLike[str]) -> None:
     """Refuse, before any work, a folder that could not be made or written to."""
     nearest = next(

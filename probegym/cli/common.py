@@ -5,12 +5,12 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from probegym.physics.errors import InputError
+from probegym.physics.files import cache_folder
 from probegym.physics.pairs import parse_pairs
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
@@ -23,8 +23,7 @@ Set = Annotated[
 def use_compile_cache() -> None:
     """Keep compiled code between runs, unless the user has a cache. Call before importing JAX."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(caches / "probegym" / "jax")
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder() / "jax")
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 

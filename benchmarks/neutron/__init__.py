@@ -1,0 +1,1 @@
+"""Baselines, probes and studies of the neutron suite."""

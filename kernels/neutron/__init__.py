@@ -1,0 +1,1 @@
+"""Ray transport of neutrons."""

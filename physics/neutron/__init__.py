@@ -1,0 +1,1 @@
+"""Neutron instruments under McStas's names: describing, tracing, reading and designing them."""

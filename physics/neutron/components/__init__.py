@@ -1,0 +1,1 @@
+"""The McStas components that the native engine has."""

@@ -1,0 +1,277 @@
+"""Reading `.instr` files with mccode-antlr's grammar, which needs neither McStas nor a network."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from probegym.physics.errors import InputError
+from probegym.physics.files import PathLike
+from probegym.physics.neutron.arithmetic import ENGINE_HINT, Unsupported, evaluate, execute
+from probegym.physics.neutron.instrument import (
+    MAX_COMPONENTS,
+    Code,
+    Component,
+    Instrument,
+    Origin,
+    Parameter,
+    literal,
+)
+
+MAX_BYTES = 2**20
+MAX_INCLUDES = 100
+
+_KEYWORDS = {
+    word.upper(): word
+    for word in """Absolute At Category Component UserVars Define Declare End Finally Initialize
+        Instrument Relative Rotated Previous Trace Extend Group Save Jump When Next Iterate Myself
+        Copy Split Removable Cpu Dependency Shell Search MetaData""".split()
+} | {"INITIALISE": "Initialize"}
+
+
+def read_instrument(path: PathLike) -> Instrument:
+    """A `.instr` file, with its `%include`s. What the native engine cannot honour is refused."""
+    reader = _Reader()
+    name = reader.instrument(Path(path), True)
+    return Instrument(
+        name, reader.components, list(reader.parameters.values()), reader.declare, reader.initialize
+    )
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"An instrument file has at most {MAX_BYTES:,} bytes; {path} has more.")
+    return path.read_text("utf-8-sig", "surrogateescape")
+
+
+def with_defaults(path: PathLike, values: Mapping[str, Any]) -> str:
+    """The file's own text, with new defaults. It may hold anything that McStas reads."""
+    path = Path(path)
+    text, tokens = read_text(path), _tokens(path)
+    start = next((i for i, token in enumerate(tokens) if token.text == "("), 0)
+    listed = _parsed(tokens[start:], "instrument_parameters").instrument_parameter()
+    if others := set(values) - {entry.Identifier().getText() for entry in listed}:
+        raise InputError(f"{min(others)} is not declared in {path} itself. Declare it there.")
+    for entry in reversed(listed):
+        if (name := entry.Identifier().getText()) in values:
+            end = entry.stop.stop + 1
+            first = entry.Assign().symbol.start if entry.Assign() else end
+            text = f"{text[:first]}={literal(values[name])}{text[end:]}"
+    return text
+
+
+def _tokens(path: Path) -> list[Any]:
+    """Keywords count in any letter case, as they do in McStas."""
+    try:
+        from antlr4 import InputStream
+        from mccode_antlr.grammar.McInstrLexer import McInstrLexer
+    except ImportError:
+        raise InputError('Reading .instr files needs: pip install "probegym[mcstas]"') from None
+    stream = InputStream(read_text(path))
+    stream.name = str(path)
+    lexer = _strict(McInstrLexer(stream), path)
+    tokens = [token for token in lexer.getAllTokens() if not token.channel]
+    for token in tokens:
+        if token.type == lexer.Identifier and token.text.upper() in _KEYWORDS:
+            token.type = getattr(lexer, _KEYWORDS[token.text.upper()])
+    if not tokens:
+        raise InputError(f"{path} holds no instrument.")
+    return tokens
+
+
+def _strict(recogniser: Any, path: Path | None = None) -> Any:
+    from antlr4.error.ErrorListener import ErrorListener
+
+    class Refuse(ErrorListener):  # type: ignore[misc]
+        def syntaxError(self, _: Any, token: Any, line: int, __: Any, why: str, ___: Any) -> None:
+            origin = Origin(token.getInputStream().name if token else str(path), line)
+            what = repr(token.text[:40]) if token else why[-40:]
+            raise origin.error(f"the native reader cannot follow the text at {what}. {ENGINE_HINT}")
+
+    recogniser.removeErrorListeners()
+    recogniser.addErrorListener(Refuse())
+    return recogniser
+
+
+def _parsed(tokens: list[Any], rule: str) -> Any:
+    from antlr4 import CommonTokenStream
+    from antlr4.ListTokenSource import ListTokenSource
+    from mccode_antlr.grammar import McInstrParser
+
+    try:
+        return getattr(_strict(McInstrParser(CommonTokenStream(ListTokenSource(tokens)))), rule)()
+    except RecursionError:
+        raise _origin(tokens[0]).error("an expression is nested too deeply.") from None
+
+
+def _origin(token: Any) -> Origin:
+    return Origin(token.getInputStream().name, token.line)
+
+
+def _source(node: Any) -> str:
+    return str(node.start.getInputStream().getText(node.start.start, node.stop.stop))
+
+
+def _refusal(node: Any, what: str) -> InputError:
+    return _origin(node.start).error(f"the native engine cannot honour {what}. {ENGINE_HINT}")
+
+
+@dataclass
+class _Reader:
+    components: list[Component] = field(default_factory=list)
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    declare: list[Code] = field(default_factory=list)
+    initialize: list[Code] = field(default_factory=list)
+    instances: int = 0
+    includes: int = 0
+
+    def instrument(self, path: Path, main: bool) -> str:
+        """An included one's blocks come before those of the file that includes it."""
+        tree = _parsed(list(self.spliced(path)), "prog").instrument_definition()
+        for entry in tree.instrument_parameters().instrument_parameter():
+            parameter = _parameter(entry)
+            self.parameters.setdefault(parameter.name, parameter)
+        for child in (*tree.getChildren(), *tree.instrument_trace().getChildren()):
+            kind = type(child).__name__.removesuffix("Context")
+            if kind.startswith(("Shell", "Search")):
+                raise _refusal(child, child.start.text.upper())
+            if kind in ("Uservars", "Save", "Finally"):
+                self.inert(child)
+            elif kind == "Component_instance":
+                self.component(child, path, main)
+            elif kind == "Instrument_trace_include":
+                self.instrument(self.included(child.stop), False)
+        self.declare += self.blocks(tree.declare())
+        self.initialize += self.blocks(tree.initialise())
+        return str(tree.Identifier().getText())
+
+    def spliced(self, path: Path) -> Iterator[Any]:
+        """An included file that is no whole instrument stands in place of its `%include`."""
+        tokens = iter(_tokens(path))
+        for token in tokens:
+            if token.text.startswith("#"):
+                raise _origin(token).error(f"the native reader has no {token.text[:20]}. {ENGINE_HINT}")
+            if token.text == "%include" and (name := next(tokens, None)):
+                inner = self.included(name)
+                if not re.search(r"\bDEFINE\s+INSTRUMENT\b", read_text(inner), re.IGNORECASE):
+                    yield from self.spliced(inner)
+                    continue
+                yield token
+                token = name
+            yield token
+
+    def included(self, token: Any, name: str | None = None, lines_on: int = 0) -> Path:
+        name, self.includes = name or token.text.strip('"'), self.includes + 1
+        path = Path(_origin(token).file).parent / name
+        if self.includes > 2 * MAX_INCLUDES:
+            raise _origin(token).error(f"over {MAX_INCLUDES} files are included, or one by itself.")
+        if not path.is_file():
+            message = f'%include "{name}" is no file beside this one. For a library: {ENGINE_HINT}'
+            raise _origin(token).error(message, lines_on)
+        return path
+
+    def blocks(self, node: Any) -> Iterator[Code]:
+        if node is None:
+            return
+        for child in node.multi_block().getChildren():
+            if not hasattr(child, "start"):
+                raise _refusal(node, f"{child.getText()} in {node.start.text}")
+            text, origin = _source(child)[2:-2], _origin(child.start)
+            parts = re.split(r'^[ \t]*%include[ \t]+"([^"\n]*)"', text, flags=re.MULTILINE)
+            lines = 0
+            for index, part in enumerate(parts):
+                if index % 2:
+                    inner = self.included(child.start, part, lines)
+                    yield Code(read_text(inner), Origin(str(inner), 1))
+                else:
+                    yield Code(part, origin._replace(line=origin.line + lines))
+                    lines += part.count("\n")
+
+    def inert(self, node: Any) -> None:
+        """A block that does nothing but print."""
+        for code in self.blocks(node):
+            names: dict[str, Any] = {}
+            try:
+                idle = not execute(code.text, names) and not names
+            except Unsupported:
+                idle = False
+            if not idle:
+                raise _refusal(node, f"the C in {node.start.text.upper()}")
+
+    def component(self, node: Any, path: Path, main: bool) -> None:
+        self.instances += 1
+        if self.instances > MAX_COMPONENTS:
+            raise _origin(node.start).error(f"there are over {MAX_COMPONENTS:,} components.")
+        if node.Removable() and not main:
+            return
+        origins, kind = {"": _origin(node.start)}, node.component_type()
+        given: dict[str, Any] = {}
+        if kind.getChildCount() > 1:
+            copied = self.named(self.reference(kind.component_ref()), node)
+            given = {"when": copied.when, "group": copied.group, **dict(copied.arguments)}
+            kind = copied.kind
+        else:
+            kind = kind.getText()
+            if (path.parent / f"{kind}.comp").exists():
+                raise _refusal(node, f"your own {kind}.comp")
+        if node.jumps():
+            raise _refusal(node.jumps(), "JUMP")
+        if node.extend() and not re.fullmatch(
+            r"(\s|//[^\n]*|/\*.*?\*/)*+", _source(node.extend().unparsed_block())[2:-2], re.DOTALL
+        ):
+            raise _refusal(node.extend(), "EXTEND")
+        listed = node.instance_parameters()
+        for entry in listed.instance_parameter() if listed else ():
+            key = entry.start.text
+            if key in origins or key in ("at", "relative", "rotated_relative", "origins"):
+                raise _origin(entry.start).error(f"{key} is given twice, or is no parameter.")
+            given[key], origins[key] = _source(entry).partition("=")[2], _origin(entry.start)
+        for key, clause in (("AT", node.place()), ("ROTATED", node.orientation())):
+            if clause:
+                origins[key] = _origin(clause.start)
+                given[key.lower()] = [_source(part) for part in clause.coords().expr()]
+                frame = self.reference(clause.reference().component_ref())
+                given["relative" if key == "AT" else "rotated_relative"] = frame
+        if node.when():
+            given["when"], origins["WHEN"] = _source(node.when().expr()), _origin(node.when().start)
+        if node.groupref():
+            given["group"] = node.groupref().stop.text
+        if node.split():
+            given["split"] = _source(node.split().expr()) if node.split().expr() else "10"
+        name = node.instance_name()
+        if name.start.text.upper() in ("COPY", "MYSELF"):
+            stem = name.getChild(2).getText() if name.getChildCount() > 1 else "Comp"
+            name = f"{stem}_{self.instances}"
+        else:
+            name = name.getText()
+        self.components.append(Component(name, kind, origins=origins, **given))
+
+    def reference(self, node: Any) -> str | None:
+        if node is None:
+            return None
+        if node.start.text.upper() != "PREVIOUS":
+            return str(node.getText())
+        back = int(node.getChild(2).getText()) if node.getChildCount() > 1 else 1
+        return self.components[-back].name if 0 < back <= len(self.components) else None
+
+    def named(self, name: str | None, node: Any) -> Component:
+        for component in self.components:
+            if component.name == name:
+                return component
+        raise _origin(node.start).error(f"COPY names no earlier component ({name}).")
+
+
+def _parameter(entry: Any) -> Parameter:
+    name = entry.Identifier().getText()
+    kind = {"Integer": "int", "String": "string"}.get(type(entry).__name__[19:-7], "double")
+    if not entry.Assign():
+        return Parameter(name, None, kind)
+    start = entry.Assign().symbol.stop + 1
+    try:
+        value = evaluate(entry.start.getInputStream().getText(start, entry.stop.stop), {}).number
+    except Unsupported as error:
+        raise _origin(entry.start).error(f"{name}: {error}") from None
+    if kind == "string":
+        return Parameter(name, value if isinstance(value, str) else "NULL", kind)
+    return Parameter(name, value if isinstance(value, str) else float(value), kind)

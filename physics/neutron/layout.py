@@ -1,0 +1,337 @@
+"""An instrument with values: its components checked and placed, and what of that is compiled in."""
+
+import importlib
+import math
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probegym.kernels.neutron.rays import Vector, along, dot
+from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.neutron.arithmetic import (
+    ENGINE_HINT,
+    Unsupported,
+    Value,
+    evaluate,
+    execute,
+    library,
+    names_in,
+)
+from probegym.physics.neutron.components.base import KINDS, REQUIRED, Part, Surroundings
+from probegym.physics.neutron.components.monitors import Monitor
+from probegym.physics.neutron.components.sources import Source
+from probegym.physics.neutron.instrument import Component, Instrument
+
+for _module in ("apertures", "guides", "monitor_nd", "scatterers"):
+    importlib.import_module(f"probegym.physics.neutron.components.{_module}")
+
+MAX_SPLIT = 10**6
+_RAY_STATE = {"x", "y", "z", "vx", "vy", "vz", "t", "p", "sx", "sy", "sz"}
+_AXES: tuple[Vector, ...] = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
+
+Require = Callable[[Any, Callable[[], InputError]], None]
+
+
+class Frame(NamedTuple):
+    """Position and axes in the laboratory. Frames that are parallel for all values share `axes`."""
+
+    position: Vector
+    axes: tuple[Vector, ...]
+
+    def local(self, direction: Vector) -> Vector:
+        if self.axes is _AXES:
+            return direction
+        return dot(self.axes[0], direction), dot(self.axes[1], direction), dot(self.axes[2], direction)
+
+    def place_of(self, other: "Frame") -> Vector:
+        return self.local(along(other.position, -1.0, self.position))
+
+    def turn_from(self, other: "Frame") -> Any:
+        """The matrix that takes the other's coordinates to its own, or None if there is none."""
+        return None if self.axes is other.axes else [other.local(axis) for axis in self.axes]
+
+    def point(self, offset: Vector) -> Vector:
+        position = self.position
+        for axis, length in zip(self.axes, offset, strict=True):
+            position = along(position, length, axis)
+        return position
+
+
+class Placed(NamedTuple):
+    component: Component
+    part: Part
+    frame: Frame
+
+    @property
+    def active(self) -> bool:
+        return bool(self.part.fixed("WHEN"))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that one compiled program fixes. Values that leave it equal need no new compilation."""
+
+    instrument: Instrument
+    forms: tuple[tuple[tuple[str, Any], ...], ...]
+    texts: tuple[tuple[str, str], ...]
+    gravity: bool
+
+    def placed(self, values: Mapping[str, Any]) -> tuple[list[Placed], Callable[[], Any]]:
+        """Its components with values that may be tracers, and a function that says, once they have
+        been used, whether those values are valid and fit this layout."""
+        conditions = []
+        values = {**values, **dict(self.texts)}
+        placed = _place(self.instrument, values, self.gravity, lambda ok, _: conditions.append(ok), self.forms)
+
+        def valid() -> Any:
+            for _, part, _ in placed:
+                for name in (*part.asked, "WHEN"):
+                    if part.values[name] is not None:
+                        conditions.append(jnp.sign(part.values[name]) == part.form[name])
+                conditions.extend(part.values[k] == part.form[k] for k in _switches(part))
+            return jnp.stack([jnp.asarray(ok, bool) for ok in conditions]).all()
+
+        return placed, valid
+
+
+class Setup(NamedTuple):
+    """An instrument at values that have been checked. `values` holds the numeric ones."""
+
+    layout: Layout
+    values: dict[str, float]
+    placed: list[Placed]
+
+    @property
+    def monitors(self) -> dict[str, Monitor]:
+        return {p.component.name: p.part for p in self.placed if isinstance(p.part, Monitor)}
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.values | dict(self.layout.texts)
+
+    def at(self, values: Mapping[str, Any]) -> "Setup":
+        return set_up(self.layout.instrument, self.parameters | dict(values), self.layout.gravity)
+
+
+def set_up(instrument: Instrument, given: Mapping[str, Any] | None = None, gravity: bool = False) -> Setup:
+    """Whatever the native engine cannot honour is refused here, by name and line."""
+
+    def require(ok: Any, refusal: Callable[[], InputError]) -> None:
+        if not ok:
+            raise refusal()
+
+    for component in instrument.components:
+        _kind(component)
+    values = instrument.values(given)
+    with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
+        placed = _place(instrument, values, gravity, require, None)
+        _check_order(placed)
+    forms = tuple(tuple(p.part.form.items()) for p in placed)
+    texts = tuple((name, v) for name, v in values.items() if isinstance(v, str))
+    numbers = {name: v for name, v in values.items() if not isinstance(v, str)}
+    return Setup(Layout(instrument, forms, texts, gravity), numbers, placed)
+
+
+def _place(
+    instrument: Instrument, values: Mapping[str, Any], gravity: bool, require: Require, forms: Any
+) -> list[Placed]:
+    names = _variables(instrument, values, require)
+    narrow = (lambda tree: tree) if forms is None else single
+    frames: dict[str, Frame] = {}
+    for component in instrument.components:
+        if component.name in frames:
+            raise component.error("that name is taken. Choose another.")
+        frames[component.name] = _frame(component, names, frames, require)
+    ordered, placed, longest = list(frames.values()), [], math.inf
+    for index, (component, frame) in enumerate(zip(instrument.components, ordered, strict=True)):
+
+        def target(step: int, index: int = index) -> Vector:
+            if not 0 <= index + step < len(ordered):
+                raise InputError("its target_index names no component.")
+            return narrow(ordered[index].place_of(ordered[index + step]))  # type: ignore[no-any-return]
+
+        up = frame.local(_AXES[1])
+        pull = along((0.0, 0.0, 0.0), -9.81, up) if gravity else None
+        kind = _kind(component)
+        own = _arguments(component, kind, names, require)
+        form = _form(kind, own) if forms is None else dict(forms[index])
+        part = kind(narrow(own), form, Surroundings(narrow(pull), narrow(up), target))
+        if forms is None:
+            form |= part.modes(longest, dict(component.arguments))
+        try:
+            for ok, message in part.rules():
+                require(ok, lambda message=message: InputError(f"{message}."))  # type: ignore[misc]
+        except InputError as error:
+            raise component.error(str(error)) from None
+        if gravity and form["WHEN"] and not kind.falls:
+            raise component.error("it does not work under gravity. Use Guide_gravity.")
+        if forms is None and form["WHEN"] and isinstance(part, Source):
+            longest = part.longest_a()
+        placed.append(Placed(component, part, frame))
+    return placed
+
+
+def single(tree: Any) -> Any:
+    """Under jit, in the rays' precision. Positions and expressions keep their own until then."""
+
+    def one(leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array):
+            return leaf.astype(jnp.float32)
+        return np.float32(leaf) if isinstance(leaf, float) else leaf
+
+    return jax.tree.map(one, tree)
+
+
+def _variables(instrument: Instrument, values: Mapping[str, Any], require: Require) -> Any:
+    names = {
+        name: Value(np.float64(v) if isinstance(v := values[name], float) else v, kind == "int")
+        for name, _, kind in instrument.parameters
+    }
+    for blocks, shared in ((instrument.declare, True), (instrument.initialize, False)):
+        for code in blocks:
+            try:
+                exits = execute(code.text, names if shared else ChainMap({}, names))
+            except Unsupported as error:
+                raise code.origin.error(str(error), error.line) from None
+            for reached, line in exits:
+                message = "the instrument calls exit for these parameters."
+                require(library(reached).logical_not(reached), lambda: code.origin.error(message, line))  # noqa: B023
+    return names
+
+
+def _number(component: Component, key: str, text: str, names: Any, require: Require) -> Any:
+    try:
+        value = evaluate(text, names).number
+    except Unsupported as error:
+        raise component.error(f"{key}: {error}", key) from None
+    if not isinstance(value, str):
+        finite = library(value).isfinite(value)
+        require(finite, lambda: component.error(f"{key} = {text} is {value}.", key))
+    return value
+
+
+def _frame(component: Component, names: Any, frames: dict[str, Frame], require: Require) -> Frame:
+    def reference(name: str | None) -> Frame:
+        if name is None or (name.upper() == "PREVIOUS" and not frames):
+            return Frame((0.0, 0.0, 0.0), _AXES)
+        if name.upper() == "PREVIOUS":
+            return next(reversed(frames.values()))
+        if name not in frames:
+            raise component.error(str(unknown_name("earlier component", name, frames)))
+        return frames[name]
+
+    def numbers(key: str, texts: tuple[str, ...]) -> Any:
+        found = [_number(component, key, text, names, require) for text in texts]
+        if any(isinstance(value, str) for value in found):
+            raise component.error(f"{key} takes numbers.", key)
+        return found
+
+    axes = reference(component.rotated_relative).axes
+    for k, angle in enumerate(numbers("ROTATED", component.rotated)):
+        if names_in(component.rotated[k]) or angle != 0:
+            xp, (a, b) = library(angle), (axes[(k + 1) % 3], axes[(k + 2) % 3])
+            cos, sin = xp.cos(angle * math.pi / 180), xp.sin(angle * math.pi / 180)
+            turned = {
+                (k + 1) % 3: along(along((0.0, 0.0, 0.0), cos, a), sin, b),
+                (k + 2) % 3: along(along((0.0, 0.0, 0.0), cos, b), -sin, a),
+            }
+            axes = tuple(turned.get(i, axes[i]) for i in range(3))
+    return Frame(reference(component.relative).point(numbers("AT", component.at)), axes)
+
+
+def _kind(component: Component) -> type[Part]:
+    if component.kind not in KINDS:
+        same = [name for name in KINDS if name.lower() == component.kind.lower()]
+        hint = f"Did you mean {same[0]}?" if same else ENGINE_HINT
+        raise component.error(f"the native engine has no component {component.kind}. {hint}")
+    return KINDS[component.kind]
+
+
+def _arguments(component: Component, kind: type[Part], names: Any, require: Require) -> Any:
+    foreign, values = kind.defaults(foreign=True), dict(kind.defaults())
+    for key, text in component.arguments:
+        if key not in values and key not in foreign:
+            raise component.error(str(unknown_name("parameter", key, [*values, *foreign])), key)
+        value, default = _number(component, key, text, names, require), (values | foreign)[key]
+        if isinstance(default, str) and default != REQUIRED:
+            value = value or "NULL" if isinstance(value, str) or text in ("0", "NULL") else None
+        elif isinstance(value, str):
+            value = None
+        if value is None:
+            raise component.error(f"{key} = {text} mistakes text for a number, or the reverse.", key)
+        refusals = _signs(kind, key, value)
+        if key in foreign:
+            refusals = iter([(value == default, f"is beyond the native engine. {ENGINE_HINT[:-1]}")])
+        for ok, words in refusals:
+            require(ok, lambda: component.error(f"{key} = {_shown(value)} {words}.", key))  # noqa: B023
+        values[key] = value
+    if missing := [key for key, value in values.items() if value is REQUIRED]:
+        raise component.error(f"give {' and '.join(missing)}.")
+    if component.when and (state := names_in(component.when) & _RAY_STATE):
+        raise component.error(f"natively WHEN cannot read the ray's {min(state)}. {ENGINE_HINT}", "WHEN")
+    when, split = (
+        _number(component, key, text or "1", names, require)
+        for key, text in (("WHEN", component.when), ("SPLIT", component.split))
+    )
+    if isinstance(when, str) or isinstance(split, str):
+        raise component.error("WHEN and SPLIT take numbers.")
+    split = library(split).maximum(library(split).trunc(split), 1)
+    return {k: v for k, v in values.items() if k not in foreign} | {"WHEN": when * when, "SPLIT": split}
+
+
+def _shown(value: Any) -> str:
+    return repr(value) if isinstance(value, str) else f"{value:g}"
+
+
+def _signs(kind: type[Part], key: str, value: Any) -> Iterator[tuple[Any, str]]:
+    if isinstance(value, str):
+        return
+    if key in kind.positive.split():
+        yield value > 0, "must be above 0"
+    elif key not in kind.signed.split():
+        yield value >= 0, "must not be negative"
+    if key in kind.switches.split():
+        yield (value % 1 == 0) & (abs(value) < 2**31), "must be a whole number"
+
+
+def _switches(part: Part | type[Part]) -> list[str]:
+    return [*part.switches.split(), "SPLIT"]
+
+
+def _form(kind: type[Part], values: Mapping[str, Any]) -> dict[str, Any]:
+    switches = _switches(kind)
+    return {
+        key: v if v is None or isinstance(v, str) else int(v if key in switches else np.sign(v))
+        for key, v in values.items()
+    }
+
+
+def _check_order(placed: list[Placed]) -> None:
+    working = [p for p in placed if p.active and type(p.part).act is not Part.act or _counts(p)]
+    sources = [p for p in placed if p.active and isinstance(p.part, Source)]
+    if not sources:
+        raise InputError("The instrument has no source that the native engine can run.")
+    start = placed.index(sources[0])
+    for one in (*sources[1:], *(p for p in working if placed.index(p) < start)):
+        raise one.component.error(f"natively one source comes first. {ENGINE_HINT}")
+    ended, splits = set(), 1
+    for index, (component, part, _) in enumerate(placed):
+        before = placed[index - 1].component.group if index else None
+        if before != component.group:
+            ended.add(before)
+        split, splits = part.fixed("SPLIT") > 1, splits * part.fixed("SPLIT")
+        if splits > MAX_SPLIT:
+            raise component.error(f"a ray is split {MAX_SPLIT:,} times at most.")
+        if component.group and component.group in ended:
+            raise component.error(f"natively a GROUP's members are neighbours. {ENGINE_HINT}")
+        if (split or component.group) and index <= start or split and before == component.group != None:  # noqa: E711
+            raise component.error(f"natively it can have no SPLIT or GROUP here. {ENGINE_HINT}")
+
+
+def _counts(placed: Placed) -> bool:
+    return placed.active and isinstance(placed.part, Monitor)

@@ -1,0 +1,195 @@
+"""One block of rays through an instrument."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from probegym.kernels import sobol
+from probegym.kernels.batching import settled
+from probegym.kernels.neutron.aiming import Funnel, Window
+from probegym.kernels.neutron.rays import Rays, reframe
+from probegym.physics.neutron.components.apertures import DiskChopper, VSelector
+from probegym.physics.neutron.components.base import Acted, Arm
+from probegym.physics.neutron.components.monitors import Axis, Counted, Monitor
+from probegym.physics.neutron.components.sources import Source
+from probegym.physics.neutron.layout import Frame, Placed, single
+
+T = TypeVar("T")
+
+
+class Block(NamedTuple):
+    """Rows of `width` points of scrambled sequences, of which the first `count` of each are used."""
+
+    seeds: Array
+    first: Array
+    count: Array
+    width: int
+
+
+class Transport(Generic[T]):
+    """`record(tallies, name, axes, counted)` adds a block's counts at one monitor.
+
+    Rays are drawn only where they can reach a monitor of `axes`, unless `watch` is to see them
+    after each component.
+    `twin` is a neighbouring
+    design that is to see the same rays. Without `split`, one ray stands for all its copies.
+    """
+
+    def __init__(
+        self,
+        placed: Sequence[Placed],
+        axes: dict[str, list[Axis]],
+        record: Callable[[T, str, list[Axis], Counted], T],
+        *,
+        twin: Sequence[Placed] | None = None,
+        split: bool = True,
+        watch: Callable[[T, str, Rays], T] | None = None,
+    ) -> None:
+        start = next(i for i, p in enumerate(placed) if p.active and isinstance(p.part, Source))
+        end = max((i for i, p in enumerate(placed) if p.component.name in axes), default=start)
+        self.origin, self.placed = placed[start], list(placed[start + 1 : end + 1])
+        self.twin = {p.component.name: p.part for p in twin or placed}
+        self.axes, self.record, self.split, self.watch = axes, record, split, watch
+        assert isinstance(self.origin.part, Source)
+        self.source = self.origin.part
+        self.direct = [] if watch or self.source.around.gravity else self._direct()
+        self.timed = self._timed()
+
+    def __call__(self, tallies: T, block: Block) -> T:
+        dimensions = itertools.count()
+
+        def draw() -> Array:
+            return sobol.uniform(block.seeds, block.first, block.width, next(dimensions))
+
+        speed, brilliance = self.source.spectrum(draw())
+        rays = self.source.emit(speed, brilliance, draw, *self._aim(speed))
+        rays = rays.keep(np.arange(block.width, dtype=np.int32)[None] < block.count[:, None])
+        return self._onward(tallies, settled(rays), self.origin.frame, self.placed, block, dimensions)
+
+    def _onward(
+        self,
+        tallies: T,
+        rays: Rays,
+        frame: Frame,
+        rest: list[Placed],
+        block: Block,
+        dimensions: Any,
+        copied: bool = False,
+    ) -> T:
+        def draw() -> Array:
+            return sobol.uniform(block.seeds, block.first, block.width, next(dimensions))
+
+        since, index = rays.t, 0
+        while index < len(rest):
+            first = rest[index]
+            copies = 1 if copied and not index else first.part.fixed("SPLIT")
+            if copies > 1 and self.split:
+
+                def again(copy: Array, tallies: T) -> T:
+                    word = sobol.mix(jnp.asarray(copy + 1, jnp.uint32))
+                    own = block._replace(seeds=sobol.mix(block.seeds + word))
+                    part = rays._replace(weight=rays.weight / copies)  # noqa: B023
+                    return self._onward(tallies, part, frame, rest[index:], own, dimensions, True)  # noqa: B023
+
+                done: T = jax.lax.fori_loop(0, copies, again, tallies)
+                return done
+            rays = rays._replace(share=rays.share * copies)
+            group = first.component.group
+            members = [first] if not group else [p for p in rest if p.component.group == group]
+            index += len(members)
+            if not group and (not first.active or isinstance(first.part, Arm)):
+                continue
+            waiting, done_with = rays, rays.keep(jnp.zeros_like(rays.alive))
+            for member in (p for p in members if p.active):
+                local = _moved(waiting, frame, member.frame)
+                tallies, acted = self._act(tallies, member, local, draw, since)
+                if group:
+                    took = waiting.alive & acted.scattered
+                    done_with = _moved(acted.rays, member.frame, frame).where(took, done_with)
+                    waiting = waiting.keep(~took)
+                else:
+                    done_with, frame = acted.rays, member.frame
+            rays = done_with if isinstance(first.part, Monitor) else settled(done_with)
+            if isinstance(first.part, DiskChopper) and first.part.fixed("isfirst"):
+                since = rays.t
+            if self.watch:
+                tallies = self.watch(tallies, members[-1].component.name, rays)
+        return tallies
+
+    def _act(self, tallies: T, one: Placed, rays: Rays, draw: Any, since: Array) -> tuple[T, Acted]:
+        name, part = one.component.name, one.part
+        if isinstance(part, Monitor):
+            axes = self.axes.get(name) or part.axes()
+            counted = part.count(rays, axes)
+            if name in self.axes:
+                tallies = self.record(tallies, name, axes, counted)
+            return tallies, Acted(counted.rays, counted.share > 0)
+        if one is self.timed and isinstance(part, DiskChopper):
+            return tallies, part.act(rays, draw, (*self.source.flat_band(), since))  # type: ignore[misc]
+        return tallies, part.act(rays, draw)
+
+    def _direct(self) -> list[Placed]:
+        """Those that rays reach on their first line, and that face the source."""
+        direct = []
+        for one in self.placed:
+            if one.component.group or one.part.fixed("SPLIT") > 1 and self.split:
+                break
+            if one.active and not isinstance(one.part, Arm):
+                if one.frame.axes is not self.origin.frame.axes:
+                    break
+                direct.append(one)
+                if not one.part.straight:
+                    break
+        return direct
+
+    def _timed(self) -> Placed | None:
+        """The chopper that may choose each ray's speed, since nothing before it depends on that."""
+        for one in self.direct if self.source.flat_band() else ():
+            if isinstance(one.part, Monitor | VSelector):
+                break
+            if isinstance(one.part, DiskChopper) and not one.part.fixed("isfirst"):
+                return one
+        return None
+
+    def _aim(self, speed: Array) -> tuple[list[Window], list[Funnel]]:
+        windows: list[Window] = []
+        funnels: list[Funnel] = []
+        screens: list[Window | None] = []
+        for one in self.direct if self.source.aims else ():
+            x, y, z = single(self.origin.frame.place_of(one.frame))
+
+            def placed(window: Window, x: Any = x, y: Any = y, z: Any = z) -> Window:
+                centre = window.centre[0] + x, window.centre[1] + y
+                return window._replace(centre=centre, z=window.z + z)
+
+            if isinstance(one.part, Monitor) and one.component.name in self.axes:
+                flat = one.part.flat()
+                screens.append(flat and placed(flat))
+            elif not screens:
+                windows += map(placed, one.part.windows())
+                own = [] if self.timed else one.part.funnels(speed, self.twin[one.component.name])
+                funnels += [f._replace(centre=c, z=z) for f, c in zip(own, (x, y), strict=False)]
+        if screens and len(screens) == len(self.axes) and all(screens):
+            windows.append(self._around([screen for screen in screens if screen]))
+        return windows, funnels
+
+    def _around(self, screens: list[Window]) -> Window:
+        """A window in the last one's plane that every ray passes which meets any of them."""
+        face, focus, z = self.source.face(), self.source.focus(), screens[-1].z
+        sides = []
+        for k in (0, 1):
+            slope = (face.half[k] + focus.half[k] + abs(focus.centre[k])) / focus.z
+            reach = jnp.stack([s.half[k] + slope * abs(s.z - z) for s in screens])
+            centres = jnp.stack([jnp.asarray(s.centre[k], reach.dtype) for s in screens])
+            low, high = (centres - reach).min(), (centres + reach).max()
+            sides.append(((low + high) / 2, (high - low) / 2))
+        return Window((sides[0][0], sides[1][0]), (sides[0][1], sides[1][1]), False, z)
+
+
+def _moved(rays: Rays, old: Frame, new: Frame) -> Rays:
+    return reframe(rays, single(new.turn_from(old)), single(new.place_of(old)))
