@@ -59,7 +59,23 @@ ROSTERS = {
         "navigators:analyst",
         "saved:from_folder",
         "paths:paths",
-    )
+    ),
+    "neutron": Roster(
+        "probegym.benchmarks.neutron",
+        {
+            **{name: f"searches:{name}" for name in ("random_search", "nelder_mead", "coordinate_descent")},
+            "formula": "rules:formula",
+            "formula_then_search": "rules:formula,simulations=10",
+            "strong_formula": "rules:formula,strong=true",
+            "strong_formula_then_search": "rules:formula,strong=true,simulations=10",
+            "gradient": "gradient:gradient",
+            "grpo": "policy:shipped,reward=ladder",
+            "grpo_pass_fail": "policy:shipped,reward=pass_fail",
+        },
+        (),
+        "searches:analyst",
+        "policy:from_folder",
+    ),
 }
 
 

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from probegym.benchmarks.neutron.demo import neutron_section
 from probegym.benchmarks.page import render_page
 from probegym.benchmarks.stem.demo import stem_section
 from probegym.physics.executor import Progress
@@ -17,7 +18,7 @@ def demo(
 ) -> Path:
     """Run each suite's demo and return the page. `structure` replaces the built-in SrTiO3."""
     check_writable(out)
-    sections = {"Scanning transmission electron microscope": stem_section(structure, progress)}
+    sections = {"Scanning transmission electron microscope": stem_section(structure, progress), "Neutron beamline": neutron_section()}
     page = Path(out, "index.html")
     write_text(page, render_page("probegym demo", sections))
     return page

@@ -20,7 +20,7 @@ from probegym.oracle.verdict import Verdict, check
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.executor import Progress
 
-PLANS = {"stem": "probegym.benchmarks.stem.blind:plan"}
+PLANS = {"stem": "probegym.benchmarks.stem.blind:plan", "neutron": "probegym.benchmarks.neutron.blind:plan"}
 """Each suite's function from a task to its `Plan`."""
 
 _TRAINING_SHARE = 10
@@ -29,12 +29,13 @@ _CONCENTRATION_SEEDS = 32
 
 @dataclass(frozen=True)
 class Probe:
-    """`agent(candidate)` gives one blind answer. `near(candidate)` proposes finer ones."""
+    """`agent(candidate)` gives one blind answer. `near(candidate, stalls)` proposes finer ones, given
+    how many rounds of them have not improved on the best."""
 
     name: str
     agent: Callable[[Any], Agent]
     candidates: Sequence[Hashable] = (None,)
-    near: Callable[[Any], Sequence[Hashable]] = lambda candidate: ()
+    near: Callable[[Any, int], Sequence[Hashable]] = lambda candidate, stalls: ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Plan:
     ceiling: float
     reference: str
     seeds: int = 1000
+    refinements: int = 1
 
 
 @dataclass(frozen=True)
@@ -163,12 +165,15 @@ def admit(task: Task, plan: Plan, seeds: int, agent: AgentLike) -> Admission:
     def best(probe: Probe) -> Any:
         return max(tried[probe.name], key=tried[probe.name].__getitem__)
 
-    for refining in (False, True):
-        offers = ((p, p.near(best(p)) if refining else p.candidates) for p in plan.probes)
+    stalls = Counter[str]()
+    for refining in range(1 + plan.refinements):
+        before = {p.name: best(p) for p in plan.probes if refining}
+        offers = ((p, p.near(best(p), stalls[p.name]) if refining else p.candidates) for p in plan.probes)
         entries = [(p, c) for p, offer in offers for c in offer if c not in tried[p.name]]
         count = max(seeds // _TRAINING_SHARE, min(seeds, 16))
         for (probe, candidate), own in zip(entries, scores(entries, "train", count), strict=True):
             tried[probe.name][candidate] = float(own.mean())
+        stalls.update(p.name for p in plan.probes if refining and best(p) == before[p.name])
     entries = [(probe, best(probe)) for probe in plan.probes]
     blind = {
         probe.name: Blind(str(candidate or ""), float(own.mean(dtype=float)), upper_bound(own))

@@ -113,7 +113,8 @@ def _job(cell: Cell) -> Job:
     if not len(cell.seeds) or len(set(cell.seeds)) < len(cell.seeds):
         raise InputError(f"Give one or more different seeds; got {len(cell.seeds):,}, or repeats.")
     agent = make_agent(cell.agent, cell.task.suite, cell.task.env)
-    return Job(cell.task, agent, check_split(cell.split), [check_seed(s) for s in cell.seeds])
+    split = check_split(cell.split, cell.task.splits)
+    return Job(cell.task, agent, split, [check_seed(s) for s in cell.seeds])
 
 
 def _with_code(cell: Cell, job: Job, codes: dict[Any, str]) -> Job:

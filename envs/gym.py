@@ -27,7 +27,8 @@ class GymEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
     def __init__(
         self, suite: str, task: str, split: str = "train", render_mode: None = None, **settings: Any
     ) -> None:
-        self.task, self.split = _open(suite, task, render_mode, settings), check_split(split)
+        self.task = _open(suite, task, render_mode, settings)
+        self.split = check_split(split, self.task.splits)
         self.observation_space, self.action_space = self.task.spaces()
         self._episode: Episode | None = None
 
@@ -66,7 +67,8 @@ class GymVectorEnv(VectorEnv[dict[str, Any], dict[str, Any], np.ndarray]):
         render_mode: None = None,
         **settings: Any,
     ) -> None:
-        self.task, self.split = _open(suite, task, render_mode, settings), check_split(split)
+        self.task = _open(suite, task, render_mode, settings)
+        self.split = check_split(split, self.task.splits)
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self.num_envs = num_envs
         self.single_observation_space, self.single_action_space = self.task.spaces()

@@ -4,7 +4,7 @@ import abc
 import functools
 import importlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,7 +15,7 @@ import numpy as np
 from probegym.envs.core import Env, Instance
 from probegym.envs.tools import Tool
 from probegym.physics.errors import InputError, unknown_name
-from probegym.physics.seeds import check_seed, check_split, host_stream, truth_stream
+from probegym.physics.seeds import SPLITS, check_seed, check_split, host_stream
 from probegym.physics.settings import Settings
 
 TASKS = {
@@ -23,6 +23,13 @@ TASKS = {
     "stem/phase_mapping": "probegym.envs.stem.task:PhaseMapping",
     "stem/targeted": "probegym.envs.stem.task:Targeted",
     "stem/particle_census": "probegym.envs.stem.task:ParticleCensus",
+    "neutron/guide_divergence": "probegym.envs.neutron.task:GuideDivergence",
+    "neutron/guide_match": "probegym.envs.neutron.task:GuideMatch",
+    "neutron/sans_collimation": "probegym.envs.neutron.task:SansCollimation",
+    "neutron/sans_match": "probegym.envs.neutron.task:SansMatch",
+    "neutron/tof_chopper": "probegym.envs.neutron.task:TofChopper",
+    "neutron/bender": "probegym.envs.neutron.task:Bender",
+    "neutron/guide_transport": "probegym.envs.neutron.task:GuideTransport",
 }
 
 
@@ -36,6 +43,7 @@ class Task(abc.ABC):
     worlds: ClassVar[tuple[str, ...]]
     action_type: ClassVar[type]
     findings_type: ClassVar[type]
+    splits: ClassVar[tuple[str, ...]] = SPLITS
     pass_fail: ClassVar[bool] = False
     metrics: ClassVar[dict[str, int]] = {}
     """Other ways to rank agents, from the summary: 1 if more is better, else −1."""
@@ -52,7 +60,7 @@ class Task(abc.ABC):
     def __init__(self, /, **settings: Any) -> None: ...
 
     @abc.abstractmethod
-    def draw(self, generator: np.random.Generator, dark: bool = False) -> Any:
+    def draw(self, split: str, seed: int, dark: bool = False) -> Any:
         """The truth of one instance, as NumPy arrays whose shapes depend only on the settings.
 
         A `dark` one is for agents that ignore their measurements: it is graded alike, but may
@@ -64,7 +72,7 @@ class Task(abc.ABC):
         """The Gymnasium spaces of observations and of actions."""
 
     @abc.abstractmethod
-    def from_gym(self, action: Mapping[str, Any], batch: tuple[int, ...]) -> Any:
+    def from_gym(self, action: Any, batch: tuple[int, ...]) -> Any:
         """A Gymnasium action, or a batch of them, as the environment's."""
 
     @abc.abstractmethod
@@ -139,8 +147,9 @@ def make_task(task: str | Task, /, **settings: Any) -> Task:
 def make_instance(
     task: str | Task, split: str = "train", seed: int = 0, dark: bool = False
 ) -> Instance:
-    """The instance of a seed. The two splits draw from unrelated streams."""
-    return _instance(make_task(task), check_split(split), check_seed(seed), dark)
+    """The instance of a seed. Splits draw from unrelated streams."""
+    task = make_task(task)
+    return _instance(task, check_split(split, task.splits), check_seed(seed), dark)
 
 
 def make_instances(
@@ -159,7 +168,7 @@ def make_instances(
 def _instance(task: Task, split: str, seed: int, dark: bool) -> Instance:
     # The key is drawn apart from the truth, so that knowing one says nothing of the other.
     key_data = host_stream(seed, split, "episode").integers(2**32, size=2, dtype=np.uint32)
-    instance = Instance(task.draw(truth_stream(seed, split), dark), key_data)
+    instance = Instance(task.draw(split, seed, dark), key_data)
     for leaf in jax.tree.leaves(instance):
         if isinstance(leaf, np.ndarray):
             leaf.flags.writeable = False

@@ -57,3 +57,11 @@ def settled(tree: T) -> T:
         return tree
     kept: T = jax.tree.map(lambda leaf: leaf / (1 + jnp.isnan(leaf).astype(leaf.dtype)), tree)
     return kept
+
+
+def in_turn(function: Callable[..., T]) -> Callable[..., T]:
+    """Under vmap on a CPU, one member after another: a batch would gain nothing there, and all
+    would wait for the longest loop. What differs between members must come as arguments."""
+    if jax.default_backend() != "cpu":
+        return function
+    return jax.custom_batching.sequential_vmap(function)  # type: ignore[no-any-return]

@@ -56,9 +56,9 @@ def host_stream(seed: int, *parts: str | int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(check_seed(seed), spawn_key=spawn_key))
 
 
-def check_split(split: str) -> str:
-    if split not in SPLITS:
-        raise unknown_name("split", split, SPLITS)
+def check_split(split: str, splits: tuple[str, ...] = SPLITS) -> str:
+    if split not in splits:
+        raise unknown_name("split", split, splits)
     return split
 
 

@@ -41,6 +41,17 @@ if TYPE_CHECKING:
     from probegym.kernels.poisson import poisson as poisson
     from probegym.physics.errors import InputError as InputError
     from probegym.physics.executor import Executor as Executor
+    from probegym.envs.neutron.env import Submission as Submission
+    from probegym.physics.neutron.beamline import Beamline as Beamline
+    from probegym.physics.neutron.design import design as design
+    from probegym.physics.neutron.drawing import draw as draw
+    from probegym.physics.neutron.instr_file import read_instrument as read_instrument
+    from probegym.physics.neutron.instrument import Component as Component
+    from probegym.physics.neutron.instrument import Instrument as Instrument
+    from probegym.physics.neutron.mccode import write_folder as write_folder
+    from probegym.physics.neutron.run import scan as scan
+    from probegym.physics.neutron.run import trace as trace
+    from probegym.benchmarks.neutron.training import train_designer as train_designer
     from probegym.physics.stem.image import StemImage as StemImage
     from probegym.physics.stem.measurement import Findings as Findings
     from probegym.physics.stem.measurement import FindingType as FindingType
@@ -84,6 +95,15 @@ _PUBLIC = {
     "kernels.poisson": "poisson",
     "physics.errors": "InputError",
     "physics.executor": "Executor",
+    "envs.neutron.env": "Submission",
+    "physics.neutron.beamline": "Beamline",
+    "physics.neutron.design": "design",
+    "physics.neutron.drawing": "draw",
+    "physics.neutron.instr_file": "read_instrument",
+    "physics.neutron.instrument": "Component Instrument",
+    "physics.neutron.mccode": "write_folder",
+    "physics.neutron.run": "scan trace",
+    "benchmarks.neutron.training": "train_designer",
     "physics.stem.image": "StemImage",
     "physics.stem.measurement": "Findings FindingType",
     "physics.stem.microscope": "Microscope Numerics Scan",
@@ -107,9 +127,10 @@ if not TYPE_CHECKING:
         return __all__
 
 
-gymnasium.register(
-    "probegym/Stem-v0",
-    entry_point="probegym.envs.gym:GymEnv",
-    vector_entry_point="probegym.envs.gym:GymVectorEnv",
-    kwargs={"suite": "stem", "task": "defect_census"},
-)
+for _suite, _task in {"stem": "defect_census", "neutron": "guide_match"}.items():
+    gymnasium.register(
+        f"probegym/{_suite.title()}-v0",
+        entry_point="probegym.envs.gym:GymEnv",
+        vector_entry_point="probegym.envs.gym:GymVectorEnv",
+        kwargs={"suite": _suite, "task": _task},
+    )

@@ -18,6 +18,7 @@ from probegym.benchmarks.agents import ROSTERS, Roster
 from probegym.benchmarks.store import Store
 from probegym.envs.core import Env, Timestep
 from probegym.envs.task import TASKS, Task
+from probegym.physics.seeds import truth_stream
 from probegym.physics.settings import Settings
 
 
@@ -75,8 +76,8 @@ class Guessing(Task):
         numbers = np.int32(self.settings.guesses), np.float32(self.settings.power)
         self.env = GuessEnv(8, 8, *numbers, self.pass_fail)
 
-    def draw(self, generator, dark=False):
-        truth = generator.random(dtype=np.float32)
+    def draw(self, split, seed, dark=False):
+        truth = truth_stream(seed, split).random(dtype=np.float32)
         if self.settings.world == "fragile" and truth > 0.7 and "MENDED" not in os.environ:
             raise RuntimeError("=the <script> specimen broke")
         return np.float32(np.nan if self.settings.world == "void" and truth > 0.7 else truth)

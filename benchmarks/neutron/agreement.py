@@ -31,7 +31,7 @@ def _monitors(z: float, relative: str | None = None, divergence: float = 4) -> l
     ]
 
 
-def _after(kind: str, length: float, **arguments: Any) -> list[Component]:
+def _after(kind: str, length: float, /, **arguments: Any) -> list[Component]:
     return [_source(), _part(kind, 2, **arguments), *_monitors(length + 2.3)]
 
 
@@ -98,7 +98,7 @@ CASES: dict[str, list[Component]] = {
         *_monitors(17),
     ],
     "Guide_curved": _after("Guide_curved", 12, **_TUBE, curvature=700),
-    "Elliptic_guide_gravity": _after("Elliptic_guide_gravity", 15, **_ELLIPSE, m=3, mright=1.5),
+    "Elliptic_guide_gravity": _after("Elliptic_guide_gravity", 15, **_ELLIPSE, m=3),
     "Elliptic_guide_gravity, under gravity": [
         _source(lambda0=14, dlambda=8),
         _part("Elliptic_guide_gravity", 2, **_ELLIPSE, dimensionsAt="mid", enableGravity=3),
@@ -116,7 +116,7 @@ CASES: dict[str, list[Component]] = {
         _part("DiskChopper", 5, **_DISK, nu=90, theta_0=25, phase=130, jitter=2e-4, abs_out=0),
         *_monitors(6),
     ],
-    "Monochromator_flat": _crystal("Monochromator_flat", mosaich=40, mosaicv=30),
+    "Monochromator_flat": _crystal("Monochromator_flat", mosaich=25, mosaicv=40),
     "Monochromator_curved": _crystal(
         "Monochromator_curved", NH=5, NV=4, width=0.07, height=0.045, gap=0.002, RV=2.4, RH=6, mosaicv=60, split=3
     ),
@@ -128,13 +128,13 @@ CASES: dict[str, list[Component]] = {
         "disk radius limits=[0 0.02], slit", "kx vy limits=[-20 20]",
     ),
     "Monitor_nD, curved": _nd(
-        "banana theta limits=[-80 80] y", "sphere theta phi", "cylinder, y v limits=[0 2000]", restore_neutron=1
+        "banana theta limits=[-80 80] y", "sphere theta phi", "banana, y v limits=[0 2000]", restore_neutron=1
     ),
     "GROUP and WHEN": [
         _source(),
         _part("Beamstop", 1.9, "stop", radius=0.004, group="front"),
         _part("Slit", 1.95, "off", radius=0.1, group="front", when="2 < 1"),
-        _part("Guide", 2, "left", at=(0.012, 0, 2), w1=0.02, h1=0.04, l=3, rotated=(0, 0.3, 0), group="front"),
+        _part("Guide_gravity", 2, "left", at=(0.012, 0, 2), w1=0.02, h1=0.04, l=3, rotated=(0, 0.3, 0), group="front"),
         _part("Slit", 2.1, "rest", xmin=-0.03, xmax=0.01, yheight=0.03, group="front"),
         _part("Monitor", 5.1, "all", xwidth=0.08),
         *_monitors(5.5),

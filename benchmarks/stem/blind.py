@@ -260,7 +260,7 @@ def plan(task: StemTask) -> Plan:
             "flooding",
             flooding,
             floods,
-            lambda best: [
+            lambda best, _: [
                 best._replace(per_tile=min(round(best.per_tile * f, 3), _PER_TILE))
                 for f in (0.7, 1.4)
             ],
@@ -269,7 +269,7 @@ def plan(task: StemTask) -> Plan:
             "overview_rule",
             reading,
             readings,
-            lambda best: [best._replace(blur_px=round(best.blur_px * f, 2)) for f in (0.7, 1.4)],
+            lambda best, _: [best._replace(blur_px=round(best.blur_px * f, 2)) for f in (0.7, 1.4)],
         ),
         Probe(
             "other_instance",

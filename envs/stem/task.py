@@ -35,6 +35,7 @@ from probegym.oracle.stem import paper, strict
 from probegym.oracle.stem.key import Rule
 from probegym.physics.errors import InputError
 from probegym.physics.files import check_unshadowed
+from probegym.physics.seeds import truth_stream
 from probegym.physics.settings import ANY_CASE
 from probegym.physics.stem.measurement import MAX_FINDINGS, Findings, Observation
 from probegym.physics.stem.realism import Realism, RealismSettings
@@ -131,7 +132,8 @@ class StemTask(Task):
     def record(self) -> dict[str, Any]:
         return super().record() | {"protocol": self.settings.protocol}
 
-    def draw(self, generator: np.random.Generator, dark: bool = False) -> Truth | None:
+    def draw(self, split: str, seed: int, dark: bool = False) -> Truth | None:
+        generator = truth_stream(seed, split)
         return None if self.env.stored else self._truth(self.settings.make(generator, dark))
 
     def spaces(self) -> tuple[Dict, Dict]:

@@ -93,9 +93,9 @@ def cylinder(radius: Number, offset: Number, coating: Coating) -> Wall:
 
 
 def ellipse(
-    axis: int, profile: Vector, coatings: tuple[Coating, Coating], pull: Vector | None
+    axis: int, profile: Vector, coating: Coating, pull: Vector | None
 ) -> Wall:
-    """The two walls u² = a + b·z + c·z² across x or y. The coatings are for u > 0 and u < 0.
+    """The two walls u² = a + b·z + c·z² across x or y.
 
     Under a pull the crossing is a quartic's root. Its two highest terms, which are small over one
     stride, are folded into the quadratic one by iteration.
@@ -117,7 +117,7 @@ def ellipse(
 
     def surface(rays: Rays) -> tuple[Vector, Coating]:
         u, tilt = rays.position[axis], -(b / 2 + c * rays.z)
-        return scaled((0.0, u, tilt) if axis else (u, 0.0, tilt)), select(u > 0, *coatings)
+        return scaled((0.0, u, tilt) if axis else (u, 0.0, tilt)), coating
 
     return Wall(time, surface)
 

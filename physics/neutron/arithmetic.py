@@ -60,7 +60,7 @@ class Unsupported(InputError):
 
     def __init__(self, what: str, line: int = 0) -> None:
         super().__init__(f"the native engine cannot evaluate {what}. {ENGINE_HINT}")
-        self.line = line
+        self.what, self.line = what, line
 
 
 def library(*values: Any) -> Any:

@@ -1,7 +1,7 @@
 """One block of rays through an instrument."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
@@ -14,7 +14,8 @@ from probegym.kernels.batching import settled
 from probegym.kernels.neutron.aiming import Funnel, Window
 from probegym.kernels.neutron.rays import Rays, reframe
 from probegym.physics.neutron.components.apertures import DiskChopper, VSelector
-from probegym.physics.neutron.components.base import Acted, Arm
+from probegym.physics.neutron.components.base import Acted, Arm, Surroundings
+from probegym.physics.neutron.components.guides import Tube
 from probegym.physics.neutron.components.monitors import Axis, Counted, Monitor
 from probegym.physics.neutron.components.sources import Source
 from probegym.physics.neutron.layout import Frame, Placed, single
@@ -29,6 +30,18 @@ class Block(NamedTuple):
     first: Array
     count: Array
     width: int
+
+
+class _Draws(NamedTuple):
+    """Each call gives the rays their next coordinate. `copied` is the SPLIT that is under way."""
+
+    block: Block
+    dimensions: Iterator[int]
+    copied: Placed | None = None
+
+    def __call__(self) -> Array:
+        seeds, first, _, width = self.block
+        return sobol.uniform(seeds, first, width, next(self.dimensions))
 
 
 class Transport(Generic[T]):
@@ -61,65 +74,77 @@ class Transport(Generic[T]):
         self.timed = self._timed()
 
     def __call__(self, tallies: T, block: Block) -> T:
-        dimensions = itertools.count()
-
-        def draw() -> Array:
-            return sobol.uniform(block.seeds, block.first, block.width, next(dimensions))
-
+        draw = _Draws(block, itertools.count())
         speed, brilliance = self.source.spectrum(draw())
         rays = self.source.emit(speed, brilliance, draw, *self._aim(speed))
         rays = rays.keep(np.arange(block.width, dtype=np.int32)[None] < block.count[:, None])
-        return self._onward(tallies, settled(rays), self.origin.frame, self.placed, block, dimensions)
+        return self._onward(tallies, settled(rays), self.origin.frame, self._steps(), draw)
+
+    def _steps(self) -> list[list[Placed]]:
+        """Each is one component, a GROUP, or a series of guides that one loop can serve."""
+        steps: list[list[Placed]] = []
+        for one in self.placed:
+            (component, part, _), last = one, steps[-1][-1] if steps else self.origin
+            plain = not component.group and part.fixed("SPLIT") == 1
+            if plain and (not one.active or isinstance(part, Arm)):
+                continue
+            alike = type(part) is type(last.part) and part.form == last.part.form
+            series = plain and alike and isinstance(part, Tube) and not self.watch
+            if component.group == last.component.group and (component.group or series):
+                steps[-1].append(one)
+            else:
+                steps.append([one])
+        return steps
 
     def _onward(
-        self,
-        tallies: T,
-        rays: Rays,
-        frame: Frame,
-        rest: list[Placed],
-        block: Block,
-        dimensions: Any,
-        copied: bool = False,
+        self, tallies: T, rays: Rays, frame: Frame, steps: list[list[Placed]], draws: _Draws
     ) -> T:
-        def draw() -> Array:
-            return sobol.uniform(block.seeds, block.first, block.width, next(dimensions))
-
-        since, index = rays.t, 0
-        while index < len(rest):
-            first = rest[index]
-            copies = 1 if copied and not index else first.part.fixed("SPLIT")
-            if copies > 1 and self.split:
-
-                def again(copy: Array, tallies: T) -> T:
-                    word = sobol.mix(jnp.asarray(copy + 1, jnp.uint32))
-                    own = block._replace(seeds=sobol.mix(block.seeds + word))
-                    part = rays._replace(weight=rays.weight / copies)  # noqa: B023
-                    return self._onward(tallies, part, frame, rest[index:], own, dimensions, True)  # noqa: B023
-
-                done: T = jax.lax.fori_loop(0, copies, again, tallies)
-                return done
-            rays = rays._replace(share=rays.share * copies)
-            group = first.component.group
-            members = [first] if not group else [p for p in rest if p.component.group == group]
-            index += len(members)
-            if not group and (not first.active or isinstance(first.part, Arm)):
-                continue
-            waiting, done_with = rays, rays.keep(jnp.zeros_like(rays.alive))
-            for member in (p for p in members if p.active):
-                local = _moved(waiting, frame, member.frame)
-                tallies, acted = self._act(tallies, member, local, draw, since)
-                if group:
-                    took = waiting.alive & acted.scattered
-                    done_with = _moved(acted.rays, member.frame, frame).where(took, done_with)
-                    waiting = waiting.keep(~took)
-                else:
-                    done_with, frame = acted.rays, member.frame
-            rays = done_with if isinstance(first.part, Monitor) else settled(done_with)
-            if isinstance(first.part, DiskChopper) and first.part.fixed("isfirst"):
-                since = rays.t
+        since = rays.t
+        for index, step in enumerate(steps):
+            first = step[0]
+            if (copies := first.part.fixed("SPLIT")) > 1 and first is not draws.copied:
+                if self.split:
+                    return self._copies(tallies, rays, frame, steps[index:], draws)
+                rays = rays._replace(share=rays.share * copies)
+            if first.component.group:
+                tallies, rays = self._group(tallies, rays, frame, step, draws)
+            elif len(step) > 1:
+                rays, frame = _in_series(rays, frame, step, draws), step[-1].frame
+            elif first.active:
+                local, frame = _moved(rays, frame, first.frame), first.frame
+                tallies, (rays, _) = self._act(tallies, first, local, draws, since)
+                if isinstance(first.part, DiskChopper) and first.part.fixed("isfirst"):
+                    since = rays.t
+            rays = rays if isinstance(first.part, Monitor) else settled(rays)
             if self.watch:
-                tallies = self.watch(tallies, members[-1].component.name, rays)
+                tallies = self.watch(tallies, step[-1].component.name, rays)
         return tallies
+
+    def _copies(
+        self, tallies: T, rays: Rays, frame: Frame, steps: list[list[Placed]], draws: _Draws
+    ) -> T:
+        """A SPLIT: the rest of the way, again and again with other random numbers."""
+        copies, block = steps[0][0].part.fixed("SPLIT"), draws.block
+
+        def again(copy: Array, tallies: T) -> T:
+            seeds = sobol.mix(block.seeds + sobol.mix(jnp.asarray(copy + 1, jnp.uint32)))
+            own = _Draws(block._replace(seeds=seeds), draws.dimensions, steps[0][0])
+            return self._onward(tallies, rays._replace(weight=rays.weight / copies), frame, steps, own)
+
+        done: T = jax.lax.fori_loop(0, copies, again, tallies)
+        return done
+
+    def _group(
+        self, tallies: T, rays: Rays, frame: Frame, members: list[Placed], draws: _Draws
+    ) -> tuple[T, Rays]:
+        """A ray goes to the first member that it interacts with, and is lost if there is none."""
+        done = rays.keep(jnp.zeros_like(rays.alive))
+        for member in (one for one in members if one.active):
+            local = _moved(rays, frame, member.frame)
+            tallies, acted = self._act(tallies, member, local, draws, rays.t)
+            taken = rays.alive & acted.scattered
+            done, rays = _moved(acted.rays, member.frame, frame).where(taken, done), rays.keep(~taken)
+        return tallies, done
 
     def _act(self, tallies: T, one: Placed, rays: Rays, draw: Any, since: Array) -> tuple[T, Acted]:
         name, part = one.component.name, one.part
@@ -189,6 +214,28 @@ class Transport(Generic[T]):
             low, high = (centres - reach).min(), (centres + reach).max()
             sides.append(((low + high) / 2, (high - low) / 2))
         return Window((sides[0][0], sides[1][0]), (sides[0][1], sides[1][1]), False, z)
+
+
+def _in_series(rays: Rays, frame: Frame, guides: list[Placed], draws: _Draws) -> Rays:
+    """One loop over their values, so that compiling takes no longer than for one."""
+    frames, like = [frame, *(guide.frame for guide in guides)], guides[0].part
+    turns = [new.turn_from(old) for old, new in itertools.pairwise(frames)]
+    if any(turns):
+        turns = [turn or [tuple(row) for row in np.eye(3)] for turn in turns]
+    rows = [
+        single((turn, new.place_of(old), guide.part.values, guide.part.around[:2]))
+        for turn, old, new, guide in zip(turns, frames, frames[1:], guides, strict=False)
+    ]
+
+    def through(rays: Rays, row: Any) -> tuple[Rays, None]:
+        turn, offset, values, around = row
+        part = type(like)(values, like.form, Surroundings(*around, like.around.target))  # type: ignore[call-arg]
+        rays = part.act(settled(reframe(rays, turn, offset)), draws).rays
+        for guide in guides:
+            guide.part.asked |= part.asked
+        return rays, None
+
+    return jax.lax.scan(through, rays, jax.tree.map(lambda *column: jnp.stack(column), *rows))[0]
 
 
 def _moved(rays: Rays, old: Frame, new: Frame) -> Rays:

@@ -55,7 +55,7 @@ def test_a_probe_is_chosen_on_training_seeds_refined_and_its_repeats_are_counted
     def sweep(tiles):
         return pg.Agent(blind.Sweep(Tour(task.env), np.int32(tiles)))
 
-    probe = gate.Probe("sweep", sweep, (4, 3), lambda tiles: (tiles - 1, tiles + 1))
+    probe = gate.Probe("sweep", sweep, (4, 3), lambda tiles, _: (tiles - 1, tiles + 1))
     result = gate.admit(task, gate.Plan([probe], 0.2, ""), 5, sweep(1))
     assert result.probes["sweep"].candidate == "2"
     assert not result.verdict.passed

@@ -22,12 +22,14 @@ _PARAXIAL_RAD = 0.06
 
 
 class Tube(Part):
-    """A ray has interacted with it once it is inside."""
+    claims = 1
+    """A GROUP gives it the rays that reach its plane (0), that enter it (1) or that leave it (2)."""
 
     def act(self, rays: Rays, draw: Draw) -> Acted:
-        rays = to_plane(rays, 0.0, self.pull())
-        rays = rays.keep(self.entry().holds(rays.x, rays.y))
-        return Acted(self.cross(rays), rays.alive)
+        arrived = to_plane(rays, 0.0, self.pull())
+        inside = arrived.keep(self.entry().holds(arrived.x, arrived.y))
+        stages = arrived, inside, self.cross(inside)
+        return Acted(stages[2], stages[self.claims].alive)
 
     def entry(self) -> Window:
         raise NotImplementedError
@@ -42,26 +44,12 @@ class Tube(Part):
         """The acceleration on the way to it."""
         return self.around.gravity
 
-    def pair(self, axis: int, alpha: str) -> tuple[Coating, Coating]:
-        """For the positive and the negative side. A wall's own value counts unless negative."""
-        base = self.coating()
-        names = [("m" + side, alpha + side) for side in _SIDES[axis]]
-        if all(self.form[name] < 0 for pair in names for name in pair):
-            self.asked.update(name for pair in names for name in pair)
-            return base, base
-
-        def own(name: str, otherwise: Number) -> Number:
-            return jnp.where(self.values[name] >= 0, self.values[name], otherwise)
-
-        first, second = (base._replace(m=own(m, base.m), alpha=own(a, base.alpha)) for m, a in names)
-        return first, second
-
 
 class Guide(Tube, name="Guide"):
     signature = "w1 h1 w2=0 h2=0 l R0=.99 Qc=.0219 alpha=6.07 m=2 W=.003"
     foreign = 'reflect="NULL"'
     positive, signed, falls = "w1 h1 l W", "alpha", False
-    at_exit = False
+    at_exit, claims = False, 0
 
     def halves(self, axis: int) -> tuple[Number, Number]:
         entry = self.values["wh"[axis] + "1"]
@@ -151,7 +139,7 @@ class GuideGravity(Guide, name="Guide_gravity"):
         chamfers_tb=0 nelements=1 nu=0 phase=0 reflect="NULL" """
     switches, positive = "nslit nhslit", "w1 h1 l W nslit nhslit"
     signed = "alpha G mleft mright mtop mbottom aleft aright atop abottom"
-    falls = at_exit = True
+    falls, at_exit, claims = True, True, 1
 
     def rules(self) -> Iterator[Rule]:
         for axis in (0, 1):
@@ -159,7 +147,18 @@ class GuideGravity(Guide, name="Guide_gravity"):
                 yield 2 * half > (self.channels(axis) - 1) * self.d, "its walls fill the guide"
 
     def coatings(self, axis: int) -> tuple[Coating, Coating]:
-        return self.pair(axis, "a")
+        """For the positive and the negative side. A wall's own value counts unless negative."""
+        base = self.coating()
+        names = [("m" + side, "a" + side) for side in _SIDES[axis]]
+        if all(self.form[name] < 0 for pair in names for name in pair):
+            self.asked.update(name for pair in names for name in pair)
+            return base, base
+
+        def own(name: str, otherwise: Number) -> Number:
+            return jnp.where(self.values[name] >= 0, self.values[name], otherwise)
+
+        first, second = (base._replace(m=own(m, base.m), alpha=own(a, base.alpha)) for m, a in names)
+        return first, second
 
     def channels(self, axis: int) -> int:
         return int(self.fixed(("nslit", "nhslit")[axis]))
@@ -202,6 +201,7 @@ class Bender(Tube, name="Bender"):
         f"R0{s}=.99 Qc{s}=.021 alpha{s}=6.07 m{s}=2 W{s}=.003" for s in "ais"
     )
     switches, positive, signed, falls = "k", "w h r k Wa Wi Ws", "alphaa alphai alphas", False
+    claims = 2
 
     @property
     def length(self) -> Number:
@@ -237,15 +237,12 @@ class Bender(Tube, name="Bender"):
 class EllipticGuide(Tube, name="Elliptic_guide_gravity"):
     signature = """xwidth=0 yheight=0 l linxw=0 loutxw=0 linyh=0 loutyh=0 dimensionsAt="entrance"
         R0=.99 Qc=.0218 alpha=6.07 m=2 W=.003 verbose="on" enableGravity=1 majorAxisxw=0
-        minorAxisxw=0 majorAxisyh=0 minorAxisyh=0 majorAxisoffsetxw=0 majorAxisoffsetyh=0 """ + " ".join(
-        f"alpha{side}=-1 m{side}=-1" for pair in _SIDES for side in pair
-    )
+        minorAxisxw=0 majorAxisyh=0 minorAxisyh=0 majorAxisoffsetxw=0 majorAxisoffsetyh=0"""
     foreign = """option="ellipse" curvature=0 nSegments=-1 mvaluesright=0 mvaluesleft=0 mvaluestop=0
-        mvaluesbottom=0 seglength=0"""
+        mvaluesbottom=0 seglength=0 alphaleft=-1 alpharight=-1 alphatop=-1 alphabottom=-1 mleft=-1
+        mright=-1 mtop=-1 mbottom=-1"""
     positive = "l W"
-    signed = "alpha majorAxisoffsetxw majorAxisoffsetyh " + " ".join(
-        f"alpha{side} m{side}" for pair in _SIDES for side in pair
-    )
+    signed = "alpha majorAxisoffsetxw majorAxisoffsetyh"
 
     def rules(self) -> Iterator[Rule]:
         places = ("entrance", "mid", "exit")
@@ -291,7 +288,7 @@ class EllipticGuide(Tube, name="Elliptic_guide_gravity"):
         pull = None
         if self.on("enableGravity"):
             pull = along((0.0, 0.0, 0.0), -9.81 * self.enableGravity, self.around.up)
-        walls = [mirrors.ellipse(k, self.profile(k), self.pair(k, "alpha"), pull) for k in (0, 1)]
+        walls = [mirrors.ellipse(k, self.profile(k), self.coating(), pull) for k in (0, 1)]
         end = mirrors.plane((0.0, 0.0, 1.0), self.l, None, pull)
         rays = mirrors.bounce(rays, walls, end, pull, strides=pull is not None)
         return fly(rays, end.time(rays), pull)

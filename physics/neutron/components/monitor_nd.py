@@ -17,7 +17,6 @@ from probegym.kernels.neutron.rays import (
     Rays,
     fly,
     round_times,
-    solid_times,
     to_plane,
 )
 from probegym.physics.errors import InputError
@@ -35,8 +34,9 @@ from probegym.physics.neutron.components.monitors import (
 
 
 def _from_z(rays: Rays) -> Array:
+    """McStas gives it the sign of x."""
     angle = arctan2(jnp.sqrt(rays.vx**2 + rays.vy**2), rays.vz) * DEG
-    return jnp.where(rays.vx < 0, -angle, angle)
+    return jnp.where(rays.x < 0, -angle, angle)
 
 
 def _latitude(rays: Rays) -> Array:
@@ -66,7 +66,7 @@ _QUANTITIES: list[tuple[str, str, str, Callable[[Rays], Array], Any]] = [
     ("vz", "vz", "m/s", lambda rays: rays.vz, (-10_000, 10_000)),
 ]
 _BY_WORD = {word: entry for entry in _QUANTITIES for word in entry[0].split()}
-_SHAPES = ("square", "disk", "banana", "cylinder", "sphere")
+_SHAPES = ("square", "disk", "banana", "sphere")
 _FLAGS = ("cm2", "capture", "borders", "parallel", "slit", "absorb")
 _FILLERS = ("per", "pr", "and", "with", "verbose", "outgoing")
 
@@ -182,14 +182,12 @@ class MonitorND(Monitor, name="Monitor_nD"):
             there = to_plane(rays, 0.0, self.around.gravity)
             hit = there.alive & window.holds(there.x, there.y)
         else:
-            if shape == "banana":
-                level = (rays.x, 0.0, rays.z), (rays.vx, 0.0, rays.vz)
-                enter, leave = round_times(*level, window.half[0])
-            else:
-                enter, leave = solid_times(rays, shape, (*window.half, 0.0))
+            level = (rays.x, 0.0, rays.z), (rays.vx, 0.0, rays.vz)
+            path = level if shape == "banana" else (rays.position, rays.velocity)
+            enter, leave = round_times(*path, window.half[0])
             there = fly(rays, leave, self.around.gravity)
             hit = rays.alive & (leave > enter) & (leave > 0)
-            hit &= jnp.abs(there.y) < window.half[1] if shape == "banana" else True
+            hit &= jnp.abs(there.y) < self.yheight / 2 if self.on("yheight") else True
         return there, hit, rays if self.restores else there.where(hit, rays)
 
     @property

@@ -97,10 +97,8 @@ class Mosaic(Part):
     def rules(self) -> Iterator[Rule]:
         across, up = self.mosaics()
         yield self.either("DM", self.Q) > 0, "give Q or DM"
-        yield (
-            (across <= 1.5 * up) & (up <= 3 * across),
-            f"natively mosaich is 1/3 to 1.5 times mosaicv. {ENGINE_HINT[:-1]}",
-        )
+        # Beyond this McStas reflects up to 6% less than its own model, so the two cannot agree.
+        yield across <= up, f"natively mosaich must not exceed mosaicv. {ENGINE_HINT[:-1]}"
 
     def arrive(self, rays: Rays) -> Rays:
         """Those that do not are lost."""

@@ -1,0 +1,107 @@
+"""Group-relative policy gradient on a family's reward, after NeutronGym's appendix K."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array
+
+from probegym.analysts.checkpoints import restore, save_progress, to_resume
+from probegym.benchmarks.neutron import policy
+from probegym.envs.neutron.env import NeutronEnv, Submission
+from probegym.envs.task import make_instances, make_task
+from probegym.kernels.batching import select
+from probegym.physics.errors import InputError
+from probegym.physics.executor import Progress, chunk_jit
+from probegym.physics.files import PathLike, check_writable
+from probegym.physics.seeds import check_seed, fold, stream
+
+_STATES, _GROUP, _TURNS, _INSTANCES = 8, 8, 10, 300
+_SAVE_EVERY = 250
+
+
+def train_designer(
+    task: str,
+    out: PathLike,
+    *,
+    reward: str = "ladder",
+    updates: int = 2000,
+    seed: int = 0,
+    instances: int = _INSTANCES,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Train a policy on a family's training instances. A second call resumes, and returns the record.
+
+    Each update grades 8 designs at each of 8 states of the policy's own episodes. `log` gives, for
+    each stretch of updates, the mean reward and the share of groups whose rewards differ.
+    """
+    if not 1 <= updates <= 10**7:
+        raise InputError(f"updates is from 1 to 10,000,000; got {updates}.")
+    check_writable(out)
+    made = make_task(f"neutron/{task.removeprefix('neutron/')}", reward=reward, steps=_TURNS)
+    assert isinstance(made.env, NeutronEnv)
+    setup = made.record() | {"updates": updates, "seed": check_seed(seed), "instances": instances}
+    fresh = {"format": policy.FORMAT, "format_version": policy.FORMAT_VERSION, "setup": setup}
+    last, record = to_resume(Path(out), fresh | {"done": 0, "log": []})
+    weights = policy.new_weights(made.env.family, seed)
+    state = _optimiser(updates).init(weights)
+    if last is not None and record["done"] < updates:
+        weights, state = restore(last, "weights", weights), restore(last, "optimiser", state)
+    while (done := record["done"]) < updates:
+        count, pool = min(_SAVE_EVERY, updates - done), make_instances(made, "train", range(instances))
+        key = stream(seed, "designer", done)
+        weights, state, means = _stretch(made.env, pool, weights, state, key, np.array(count), updates)
+        entry = dict(zip(("reward", "groups_with_spread"), np.asarray(means).tolist(), strict=True))
+        record |= {"done": done + count, "log": [*record["log"], entry]}
+        final = record["done"] == updates
+        trees = {"weights": weights} | ({} if final else {"optimiser": state})
+        save_progress(Path(out), None if final else record["done"], record, **trees)
+        if progress is not None:
+            progress(record["done"], updates)
+    return record
+
+
+def _optimiser(updates: int) -> Any:
+    return optax.chain(optax.clip_by_global_norm(1), optax.adam(optax.cosine_decay_schedule(4e-3, updates, 0.05)))
+
+
+@chunk_jit
+def _stretch(env: NeutronEnv, pool: Any, weights: Any, state: Any, key: Array, count: Any, updates: int) -> Any:
+    family = env.family
+
+    def opened(key: Array) -> Any:
+        chosen = jax.random.randint(key, (_STATES,), 0, len(pool.key_data))
+        return jax.vmap(lambda one: env.reset(one, one.key)[0])(jax.tree.map(lambda leaf: leaf[chosen], pool))
+
+    def update(index: Array, carry: Any) -> Any:
+        weights, state, episodes, totals = carry
+
+        def proposals(weights: Any) -> Any:
+            parts = jax.vmap(lambda seen: policy.proposal(family, weights, seen))(episodes.feedback)
+            return [part[:, None] for part in parts]
+
+        mean, spread = proposals(weights)
+        noise = jax.random.normal(fold(key, index), (_STATES, _GROUP, mean.shape[-1]), jnp.float32)
+        places = mean + jnp.exp(spread) * noise
+        tried = jax.vmap(lambda episode, place: env.step(episode, Submission(family.from_unit(place))), (None, 0))
+        after, steps = jax.vmap(tried)(episodes, places)
+        scatter = steps.reward.std(1, keepdims=True)
+        advantage = (steps.reward - steps.reward.mean(1, keepdims=True)) / jnp.where(scatter > 1e-3, scatter, jnp.inf)
+
+        def loss(weights: Any) -> Array:
+            mean, spread = proposals(weights)
+            likelihood = -(((places - mean) * jnp.exp(-spread)) ** 2 / 2 + spread).sum(-1)
+            return -(advantage * likelihood).mean()  # type: ignore[no-any-return]
+
+        change, state = _optimiser(updates).update(jax.grad(loss)(weights), state)
+        episodes = jax.tree.map(lambda leaf: leaf[:, 0], after)
+        episodes = jax.vmap(select)(episodes.finished, opened(fold(key, "open", index)), episodes)
+        totals += jnp.stack([steps.reward.mean(), (scatter > 1e-3).mean()]) / count
+        return optax.apply_updates(weights, change), state, episodes, totals
+
+    start = weights, state, opened(fold(key, "first")), jnp.zeros(2, jnp.float32)
+    weights, state, _, means = jax.lax.fori_loop(0, count, update, start)
+    return weights, state, means

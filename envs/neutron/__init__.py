@@ -1,0 +1,1 @@
+"""The neutron design tasks."""

@@ -1,0 +1,1 @@
+"""The reward ladder of the neutron families, and their calibrated instances."""

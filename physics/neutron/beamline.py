@@ -1,0 +1,208 @@
+"""An instrument as a pure function of its parameters, for `jit`, `vmap` and `grad`."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array
+
+from probegym.kernels.batching import in_turn
+from probegym.kernels.neutron.tally import Reading, Sums, merged, reading, sums
+from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.neutron.components.monitors import Axis, Counted
+from probegym.physics.neutron.layout import set_up
+from probegym.physics.neutron.run import InstrumentLike, as_instrument, check_rays
+from probegym.physics.neutron.slopes import choose_steps
+from probegym.physics.neutron.transport import Block, Transport
+from probegym.physics.seeds import fold
+
+REPLICATES = 16
+_WIDTH, _CARD_WIDTH = 256, 1024
+_CPU_BLOCK = REPLICATES * _WIDTH
+
+Readings = dict[str, Reading]
+Values = Mapping[str, Any]
+
+
+class Beamline:
+    """`beamline({"exit_w": 0.03}, key)["spot"].std`, with `values` for the parameters left out.
+
+    `jax.grad` gives the gradient of the expected value, from rays traced in pairs a step to either
+    side. `steps` are by default chosen at `values` by a pilot run. Values that are invalid, or that
+    would change a count, a switch or a shape, give NaN. Only `monitors` are read, by default all.
+    Here `events` are per ray traced.
+    """
+
+    def __init__(
+        self,
+        instrument: InstrumentLike,
+        values: Values | None = None,
+        *,
+        monitors: Sequence[str] | None = None,
+        steps: Mapping[str, float] | None = None,
+        gravity: bool = False,
+    ) -> None:
+        self.setup = set_up(as_instrument(instrument), values, gravity)
+        self.monitors = tuple(self.setup.monitors if monitors is None else monitors)
+        self._steps = dict(steps or {})
+        for name in self.monitors:
+            if name not in self.setup.monitors:
+                raise unknown_name("monitor", name, self.setup.monitors)
+            if any(axis.auto for axis in self.setup.monitors[name].axes()):
+                raise InputError(f"{name} has auto limits, which need `trace`. Give it limits.")
+
+    def __call__(
+        self,
+        values: Values,
+        key: Array,
+        rays: Any = 2**16,
+        *,
+        enough: Callable[[Readings, Any], Array] | None = None,
+        wanted: Any = (),
+        pairs: int | None = None,
+    ) -> Readings:
+        """Trace `rays` rays, rounded up to whole blocks; or fewer, once `enough(readings, wanted)`.
+
+        A gradient traces `pairs` pairs for each parameter. By default they share `rays`, so that
+        it costs two runs however many there are.
+        """
+        if not isinstance(rays, jax.Array):
+            rays = min(check_rays(rays), 2**30)
+
+        def measure(values: Values, key: Array, rays: Any, wanted: Any) -> Readings:
+            width = _WIDTH if _on_cpu() else _CARD_WIDTH
+
+            def one(values: Values, key: Array, rays: Array, wanted: Any) -> Readings:
+                stop = enough and (lambda readings: enough(readings, wanted))
+                return self._read(values, values, key, rays, REPLICATES, width, stop)
+
+            return in_turn(one)(values, key, jnp.asarray(rays, jnp.int32), wanted)
+
+        def derivative(primals: Any, tangents: Any) -> tuple[Readings, Readings]:
+            moved = {k: t for k, t in tangents[0].items() if not isinstance(t, SymbolicZero)}
+            if not moved:
+                found = measure(*primals)
+                return found, jax.tree.map(jnp.zeros_like, found)
+            each = pairs or max(most // max(len(moved), 1), _WIDTH)
+            slopes = self.slopes(primals[0], list(moved), fold(jax.random.wrap_key_data(primals[1]), "slopes"), each)
+            change = jnp.stack(list(moved.values()))
+            return measure(*primals), jax.tree.map(
+                lambda slope: jnp.tensordot(change, slope, 1, precision="highest"), slopes
+            )
+
+        most = 2**16 if isinstance(rays, jax.Array) else rays
+        differentiable = jax.custom_jvp(measure)
+        differentiable.defjvp(derivative, symbolic_zeros=True)
+        return differentiable(self._checked(values), jax.random.key_data(key), rays, wanted)
+
+    def slopes(self, values: Values, names: Sequence[str], key: Array, pairs: int) -> Readings:
+        """Each reading's derivatives, with a row for each name. Those of the errors are zero.
+
+        Where a step to one side is invalid, the value itself stands in for that side.
+        """
+        values = self._checked({name: self.setup.values.get(name) for name in names} | dict(values))
+        steps = np.array([self.step(name) for name in names], np.float32)
+        width = min(1 << (pairs - 1).bit_length(), _CPU_BLOCK if _on_cpu() else 2**14)
+
+        def pair(index: Array) -> Readings:
+            def shifted(size: Any) -> Values:
+                moved = {n: values[n] + jnp.where(index == k, size, 0) for k, n in enumerate(names)}
+                return values | moved
+
+            sizes = jnp.asarray(steps)[index] * jnp.array([-1, 1], jnp.float32)
+            valid = jax.vmap(lambda size: self._placed(shifted(size))[1]())(sizes)
+            sizes = jnp.where(valid, sizes, 0)
+            both = jax.vmap(
+                lambda own, twin: self._read(
+                    shifted(own), shifted(twin), jax.random.key_data(fold(key, index)), pairs, 1, width
+                )
+            )(sizes, sizes[::-1])
+            found: Readings = jax.tree.map(lambda x: (x[1] - x[0]) / (sizes[1] - sizes[0]), both)
+            return found
+
+        together = max(_CPU_BLOCK // (2 * width), 1) if _on_cpu() else len(names)
+        together = max(k for k in range(1, together + 1) if len(names) % k == 0)
+        found = jax.lax.map(jax.vmap(pair), jnp.arange(len(names)).reshape(-1, together))
+        found = jax.tree.map(lambda leaf: leaf.reshape(len(names), *leaf.shape[2:]), found)
+        errors = ("error", "mean_error", "std_error")
+        return {
+            name: dataclasses.replace(own, **{e: jnp.zeros_like(getattr(own, e)) for e in errors})
+            for name, own in found.items()
+        }
+
+    def step(self, name: str) -> float:
+        """How far to either side a gradient looks."""
+        if name not in self._steps:
+            with jax.core.eval_context():
+                self._steps |= choose_steps(self.setup, [name], {})
+        return self._steps[name]
+
+    def _checked(self, values: Values) -> dict[str, Array]:
+        for name, value in values.items():
+            if name not in self.setup.values:
+                raise unknown_name("parameter", name, self.setup.values)
+            if jnp.ndim(value):
+                raise InputError(f"{name} must be one number. For a batch, use jax.vmap.")
+        return {name: jnp.asarray(value, jnp.float32) for name, value in values.items()}
+
+    def _placed(self, values: Values) -> Any:
+        return self.setup.layout.placed(self.setup.values | dict(values))
+
+    def _read(
+        self,
+        values: Values,
+        twin: Values,
+        key: Array,
+        rays: Any,
+        rows: int,
+        width: int,
+        enough: Callable[[Readings], Array] | None = None,
+    ) -> Readings:
+        def record(tallies: Any, name: str, axes: list[Axis], counted: Counted) -> Any:
+            centres = [
+                axis.low + (bins + 0.5) * ((axis.high - axis.low) / axis.bins)
+                for axis, bins in zip(axes, counted.bins, strict=True)
+            ]
+            return tallies | {name: merged(tallies[name], sums(counted.weight, counted.share, centres))}
+
+        def readings(rounds: Array, tallies: dict[str, Sums]) -> Readings:
+            count = (jnp.maximum(rounds, 1) * width).astype(jnp.float32)
+            return {name: reading(own, count) for name, own in tallies.items()}
+
+        def one_more(state: Any) -> Any:
+            first = jnp.full(rows, state[0] * width, jnp.uint32)
+            tallies = transport(state[1], Block(seeds, first, jnp.full(rows, width), width))
+            done = jnp.asarray(False) if enough is None else enough(readings(state[0] + 1, tallies))
+            return state[0] + 1, tallies, done
+
+        placed, valid = self._placed(values)
+        axes = {p.component.name: p.part.axes() for p in placed if p.component.name in self.monitors}
+        transport = Transport(placed, axes, record, twin=self._placed(twin)[0], split=False)
+        seeds = jax.random.bits(jax.random.wrap_key_data(key), (rows, 2), jnp.uint32)
+        zeros = functools.partial(jnp.zeros, dtype=jnp.float32)
+        empty = {
+            name: Sums(*(zeros(rows),) * 2, *(zeros((rows, len(own))),) * 2)
+            for name, own in axes.items()
+        }
+        start = jnp.int32(0), empty, jnp.asarray(False)
+        fits = valid()
+        rounds, tallies, _ = jax.lax.while_loop(
+            lambda state: (state[0] * (rows * width) < rays) & ~state[2] & fits, one_more, start
+        )
+        fits = valid()  # The components have by now asked all that they will.
+        traced = (jnp.maximum(rounds, 1) * (rows * width)).astype(jnp.float32)
+        found = {
+            name: dataclasses.replace(own, events=own.events / traced)
+            for name, own in readings(rounds, tallies).items()
+        }
+        marked: Readings = jax.tree.map(lambda leaf: jnp.where(fits, leaf, jnp.nan), found)
+        return marked
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"

@@ -1,0 +1,159 @@
+"""`probegym neutron ...`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from probegym.cli.common import Json, emit, option, parse_number, working
+from probegym.physics.errors import InputError
+from probegym.physics.pairs import parse_pairs
+
+app = typer.Typer(help="The neutron beamline.", no_args_is_help=True, rich_markup_mode=None)
+
+File = Annotated[Path, typer.Argument(metavar="FILE.instr")]
+Values = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[name=value]...", help="In place of the file's defaults.", show_default=False),
+]
+Seed = Annotated[int, typer.Option(help="Of the random numbers.")]
+Engine = Annotated[
+    str, typer.Option(metavar="jax|mcstas", help="McStas runs the file's own C, with your rights.")
+]
+Gravity = Annotated[bool, typer.Option("--gravity", "-g", help="Let the neutrons fall.")]
+
+
+@app.command()
+def run(
+    file: File,
+    values: Values = None,
+    rays: Annotated[float, typer.Option("--rays", "-n", help="Such as 1e7.")] = 1e6,
+    seed: Seed = 0,
+    engine: Engine = "jax",
+    grad: Annotated[list[str] | None, option("Parameters to differentiate in.", "A,B")] = None,
+    points: Annotated[
+        int | None, typer.Option("--points", "-N", help="Scan each name=FIRST,LAST in so many points.")
+    ] = None,
+    gravity: Gravity = False,
+    out: Annotated[Path | None, typer.Option("--out", "-d", help="A new folder, for mcplot.")] = None,
+    plot: Annotated[Path | None, option("A picture of layout and monitors.", "OUT.png")] = None,
+    json: Json = False,
+) -> None:
+    """Trace an instrument, and print what its monitors count."""
+    import numpy as np
+
+    from probegym.physics.neutron import mccode
+    from probegym.physics.neutron.run import MAX_POINTS, as_instrument, check_engine, scan, trace
+
+    if out is not None:
+        mccode.check_new(out)
+    if plot is not None:
+        from probegym.physics.neutron import drawing
+
+        drawing.check_picture(plot)
+    given: dict[str, Any] = parse_pairs(values or [], "An instrument")
+    if points is not None:
+        spans = {name: text.split(",") for name, text in given.items() if text.count(",") == 1}
+        if not spans or not 2 <= points <= MAX_POINTS:
+            raise InputError(f"A scan takes a name=FIRST,LAST and 2 to {MAX_POINTS:,} points.")
+        for name, (first, last) in spans.items():
+            given[name] = np.linspace(parse_number(first, name), parse_number(last, name), points)
+    native = as_instrument(file) if check_engine(engine) == "jax" else None
+    names = [name.strip() for item in grad or () for name in item.split(",") if name.strip()]
+    options: dict[str, Any] = {"rays": rays, "seed": seed, "engine": engine, "gravity": gravity, "grad": names}
+    with working("Rays") as progress:
+        results = (scan if points else trace)(native or file, given, progress=progress, **options)
+        if out is not None:
+            mccode.write_folder(results, out)
+        if plot is not None:
+            drawing.draw(native, results, out=plot)
+    if not isinstance(results, list):
+        return emit(json, results.record(), results.text())
+    texts = (
+        ", ".join(f"{name} = {one.parameters[name]:g}" for name in spans) + f"\n{one.text()}"
+        for one in results
+    )
+    return emit(json, {"scan": [one.record() for one in results]}, "\n\n".join(texts))
+
+
+@app.command()
+def design(
+    file: File,
+    vary: Annotated[list[str], option("A parameter and its bounds; repeatable.", "NAME=LOW:HIGH")],
+    values: Values = None,
+    maximize: Annotated[str | None, option("Such as spot.intensity.", "EXPRESSION")] = None,
+    minimize: Annotated[str | None, option("Such as spectrum.std.", "EXPRESSION")] = None,
+    constraint: Annotated[list[str] | None, option("Such as 'spot.std_x <= 1'; repeatable.")] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="Default: FILE_designed.instr beside it.")] = None,
+    engine: Engine = "jax",
+    rays: Annotated[float | None, option("Of each simulation. Default: 32,768; 2e5 on McStas.")] = None,
+    steps: Annotated[int, typer.Option(help="Gradient steps, or runs of McStas.")] = 150,
+    seed: Seed = 0,
+    gravity: Gravity = False,
+    json: Json = False,
+) -> None:
+    """Optimise named parameters within bounds, and write the file with them as its defaults."""
+    from probegym.physics.neutron.design import design as optimise
+
+    bounds = {}
+    for name, text in parse_pairs(vary, "--vary").items():
+        low, _, high = text.replace(",", ":").partition(":")
+        bounds[name] = parse_number(low, "--vary NAME=LOW:HIGH"), parse_number(high, "--vary NAME=LOW:HIGH")
+    if out is None and (out := file.with_stem(f"{file.stem}_designed")).exists():
+        raise InputError(f"{out} exists. Name it with --out to replace it.")
+    with working("Design") as progress:
+        found = optimise(
+            file,
+            bounds,
+            maximize=maximize,
+            minimize=minimize,
+            constraints=constraint or (),
+            values=parse_pairs(values or [], "An instrument"),
+            out=out,
+            engine=engine,
+            rays=rays,
+            steps=steps,
+            seed=seed,
+            gravity=gravity,
+            progress=progress,
+        )
+    ending = f"Wrote {out}" if found.feasible else "A constraint is missed, so no file was written."
+    emit(json, found.record() | {"out": str(out) if found.feasible else None}, f"{found.text()}\n{ending}")
+    raise typer.Exit(not found.feasible)
+
+
+@app.command()
+def export(
+    task: Annotated[str, typer.Argument(metavar="FAMILY", help="Such as guide_match.")],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT.instr")],
+    seed: Annotated[int, typer.Option(help="The instance's index.")] = 0,
+    split: str = "heldout",
+    json: Json = False,
+) -> None:
+    """Write an instance with its baseline design as a .instr file, and print its task sheet."""
+    from probegym.envs.episode import Episode
+    from probegym.envs.neutron.task import NeutronTask
+    from probegym.physics.files import write_text
+
+    episode = Episode(f"neutron/{task.removeprefix('neutron/')}", seed, split)
+    assert isinstance(episode.task, NeutronTask)
+    write_text(out, episode.task.instrument(episode.observation).text())
+    sheet = episode.task.sheet(episode.observation)
+    emit(json, {"out": str(out), "sheet": sheet}, sheet)
+
+
+@app.command()
+def train(
+    task: Annotated[str, typer.Argument(metavar="FAMILY", help="Such as guide_match.")],
+    out: Annotated[Path, typer.Option(help="Folder for the policy. Repeat to resume.")],
+    reward: Annotated[str, typer.Option(metavar="ladder|pass_fail")] = "ladder",
+    updates: int = 2000,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Train a small policy by group-relative policy gradient (a few minutes)."""
+    from probegym.benchmarks.neutron.training import train_designer
+
+    with working("Updates") as progress:
+        record = train_designer(task, out, reward=reward, updates=updates, seed=seed, progress=progress)
+    emit(json, {"out": str(out), **record}, f"Score it with: probegym eval {record['setup']['task']} --agent {out}")
