@@ -63,7 +63,10 @@ ROSTERS = {
     "neutron": Roster(
         "probegym.benchmarks.neutron",
         {
-            **{name: f"searches:{name}" for name in ("random_search", "nelder_mead", "coordinate_descent")},
+            **{
+                name: f"searches:{name}"
+                for name in ("random_search", "nelder_mead", "coordinate_descent")
+            },
             "formula": "rules:formula",
             "formula_then_search": "rules:formula,simulations=10",
             "strong_formula": "rules:formula,strong=true",

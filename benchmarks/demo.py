@@ -18,7 +18,10 @@ def demo(
 ) -> Path:
     """Run each suite's demo and return the page. `structure` replaces the built-in SrTiO3."""
     check_writable(out)
-    sections = {"Scanning transmission electron microscope": stem_section(structure, progress), "Neutron beamline": neutron_section()}
+    sections = {
+        "Scanning transmission electron microscope": stem_section(structure, progress),
+        "Neutron beamline": neutron_section(),
+    }
     page = Path(out, "index.html")
     write_text(page, render_page("probegym demo", sections))
     return page

@@ -20,7 +20,7 @@ from probegym.oracle.verdict import Verdict, check
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.executor import Progress
 
-PLANS = {"stem": "probegym.benchmarks.stem.blind:plan", "neutron": "probegym.benchmarks.neutron.blind:plan"}
+PLANS = {suite: f"probegym.benchmarks.{suite}.blind:plan" for suite in ("stem", "neutron")}
 """Each suite's function from a task to its `Plan`."""
 
 _TRAINING_SHARE = 10
@@ -29,8 +29,8 @@ _CONCENTRATION_SEEDS = 32
 
 @dataclass(frozen=True)
 class Probe:
-    """`agent(candidate)` gives one blind answer. `near(candidate, stalls)` proposes finer ones, given
-    how many rounds of them have not improved on the best."""
+    """`agent(candidate)` gives one blind answer. `near(candidate, stalls)` proposes finer ones,
+    given how many rounds of them have not improved on the best."""
 
     name: str
     agent: Callable[[Any], Agent]
@@ -168,7 +168,9 @@ def admit(task: Task, plan: Plan, seeds: int, agent: AgentLike) -> Admission:
     stalls = Counter[str]()
     for refining in range(1 + plan.refinements):
         before = {p.name: best(p) for p in plan.probes if refining}
-        offers = ((p, p.near(best(p), stalls[p.name]) if refining else p.candidates) for p in plan.probes)
+        offers = (
+            (p, p.near(best(p), stalls[p.name]) if refining else p.candidates) for p in plan.probes
+        )
         entries = [(p, c) for p, offer in offers for c in offer if c not in tried[p.name]]
         count = max(seeds // _TRAINING_SHARE, min(seeds, 16))
         for (probe, candidate), own in zip(entries, scores(entries, "train", count), strict=True):

@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from probegym.benchmarks.grid import built_in_grids, run
+from probegym.benchmarks.neutron import studies as neutron
+from probegym.benchmarks.neutron.training import train_shipped
 from probegym.benchmarks.report import report
 from probegym.benchmarks.stem import artefacts, navigation, studies, world_studies
 from probegym.physics.errors import unknown_name
@@ -45,7 +47,7 @@ def reproduce_grid(name: str) -> Path:
 
 
 def main(names: list[str]) -> None:
-    tables = studies.STUDIES | world_studies.STUDIES | navigation.STUDIES
+    tables = studies.STUDIES | world_studies.STUDIES | navigation.STUDIES | neutron.STUDIES
     every = [*tables, *built_in_grids(), "training"]
     for name in names:
         if name not in every:
@@ -55,6 +57,7 @@ def main(names: list[str]) -> None:
             reproduce(OUT, {name: tables[name]})
         elif name == "training":
             artefacts.train_all(OUT)
+            train_shipped(OUT)
         else:
             print(reproduce_grid(name), flush=True)
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from probegym.benchmarks.demo import demo as demo
     from probegym.benchmarks.gate import audit as audit
     from probegym.benchmarks.grid import run as run
+    from probegym.benchmarks.neutron.training import train_designer as train_designer
     from probegym.benchmarks.report import report as report
     from probegym.benchmarks.results import load_results as load_results
     from probegym.benchmarks.results import load_trace as load_trace
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from probegym.benchmarks.stem.network_policy import NetworkPolicy as NetworkPolicy
     from probegym.envs.core import Status as Status
     from probegym.envs.episode import Episode as Episode
+    from probegym.envs.neutron.env import Submission as Submission
     from probegym.envs.rollout import rollout as rollout
     from probegym.envs.stem.actions import Action as Action
     from probegym.envs.stem.actions import ActionType as ActionType
@@ -41,7 +43,6 @@ if TYPE_CHECKING:
     from probegym.kernels.poisson import poisson as poisson
     from probegym.physics.errors import InputError as InputError
     from probegym.physics.executor import Executor as Executor
-    from probegym.envs.neutron.env import Submission as Submission
     from probegym.physics.neutron.beamline import Beamline as Beamline
     from probegym.physics.neutron.design import design as design
     from probegym.physics.neutron.drawing import draw as draw
@@ -51,7 +52,6 @@ if TYPE_CHECKING:
     from probegym.physics.neutron.mccode import write_folder as write_folder
     from probegym.physics.neutron.run import scan as scan
     from probegym.physics.neutron.run import trace as trace
-    from probegym.benchmarks.neutron.training import train_designer as train_designer
     from probegym.physics.stem.image import StemImage as StemImage
     from probegym.physics.stem.measurement import Findings as Findings
     from probegym.physics.stem.measurement import FindingType as FindingType

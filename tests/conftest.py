@@ -30,6 +30,14 @@ def missing(request):
     return pytest.fail if request.config.getoption("--no-skips") else pytest.skip
 
 
+@pytest.fixture
+def mcstas(missing):
+    """The folder of the real McStas."""
+    from probegym.physics.neutron.mcstas import home
+
+    return home() or missing("McStas is not installed; run `make peers`")
+
+
 @pytest.fixture(scope="session")
 def task():
     import probegym

@@ -37,3 +37,16 @@ def lopsided(cell=(8, 8, 12)):
     """A few atoms with no symmetry, at different depths."""
     positions = [(3.1, 4.2, 1), (4.4, 3.3, 4), (3.2, 4.1, 7), (5.0, 5.1, 10)]
     return Atoms("AuSiSrO", positions, cell=cell, pbc=cell is not None)
+
+
+def beam(*parts, source=None, **parameters):
+    """An instrument of a plain source, aimed at 4 × 4 cm at 2 m, and these components."""
+    usual = {"xwidth": 0.06, "yheight": 0.06, "dist": 2, "focus_xw": 0.04, "focus_yh": 0.04}
+    first = pg.Component(
+        "source", "Source_simple", **usual | {"lambda0": 5, "dlambda": 1} | (source or {})
+    )
+    return pg.Instrument("test", [first, *parts], parameters)
+
+
+def part(name, kind, z, **arguments):
+    return pg.Component(name, kind, at=(0, 0, z), **arguments)

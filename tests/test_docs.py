@@ -13,7 +13,16 @@ from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TOO_LONG = tuple(
-    f"probegym {words}" for words in ("speed", "demo", "audit", "stem train", "run stem/")
+    f"probegym {words}"
+    for words in (
+        "speed",
+        "demo",
+        "audit",
+        "stem train",
+        "neutron train",
+        "run neutron/",
+        "run stem/",
+    )
 )
 
 
@@ -28,7 +37,11 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path, monke
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
-            if line.startswith("probegym") and not line.startswith(TOO_LONG):
+            if (
+                line.startswith("probegym")
+                and not line.startswith(TOO_LONG)
+                and "--engine mcstas" not in line
+            ):
                 assert (
                     CliRunner()
                     .invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False)

@@ -14,7 +14,8 @@ from probegym.benchmarks.neutron.searches import Search
 from probegym.envs.neutron.task import NeutronTask
 from probegym.envs.task import make_instance
 from probegym.oracle.neutron.ladder import Problem
-from probegym.physics.neutron.families import SEGMENTS, Family
+from probegym.physics.neutron.families import SEGMENTS
+from probegym.physics.neutron.family import Family
 
 CEILING = 0.2
 _OTHERS = 100
@@ -35,7 +36,9 @@ def plan(task: NeutronTask) -> Plan:
         return submit(np.asarray(family.from_unit(_expanded(family, place))))
 
     def submit(design: Any) -> Agent:
-        return Agent(Search(family, np.array(1, np.int32), None if design is None else _Fixed(design)))
+        return Agent(
+            Search(family, np.array(1, np.int32), None if design is None else _Fixed(design))
+        )
 
     def near(place: tuple[float, ...], stalls: int) -> list[tuple[float, ...]]:
         step = 0.125 / 2**stalls

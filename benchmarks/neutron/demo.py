@@ -27,8 +27,10 @@ def neutron_section() -> list[Block]:
     return [
         Block(
             "A tapered guide",
-            f"The baseline design gives a spot of {result['psd'].std[0]:.3f} cm and a divergence of "
-            f"{result['divmon'].std[0]:.3f}°. The task asks for {spot:.3f} cm and {divergence:.3f}°.",
+            f"The baseline design gives a spot of {result['psd'].std[0]:.3f} cm and a "
+            "divergence of "
+            f"{result['divmon'].std[0]:.3f}°. The task asks for {spot:.3f} cm and "
+            f"{divergence:.3f}°.",
             draw(instrument, result),
         ),
         Block(

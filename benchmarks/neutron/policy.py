@@ -17,7 +17,7 @@ from probegym.benchmarks.agents import Agent
 from probegym.benchmarks.neutron.searches import Simulations
 from probegym.envs.neutron.env import Feedback, NeutronEnv, Submission
 from probegym.physics.errors import InputError
-from probegym.physics.neutron.families import Family
+from probegym.physics.neutron.family import Family
 
 FORMAT, FORMAT_VERSION = "probegym/neutron-policy", 1
 _HIDDEN = 64
@@ -59,7 +59,9 @@ def proposal(family: Family, weights: Any, seen: Feedback) -> tuple[Array, Array
     tolerances = np.array([o.tolerance or 0.05 for o in family.observables], np.float32)
     errors = [jnp.tanh(misses / (width * tolerances)) for width in (2, 6, 20)]
     flags = jnp.stack([seen.steps == 0, (seen.steps > 0) & (seen.grade.level < 3)])
-    features = jnp.concatenate([2 * place - 1, jnp.tanh(wanted), *errors, flags.astype(place.dtype)])
+    features = jnp.concatenate(
+        [2 * place - 1, jnp.tanh(wanted), *errors, flags.astype(place.dtype)]
+    )
     move, spread = nnx.merge(_graph(family), weights)(features).reshape(2, -1)
     return place + 0.3 * move, -2.5 + 1.5 * jnp.tanh(spread + 0.3)
 
@@ -71,7 +73,9 @@ class Proposer(eqx.Module):
     weights: Any
     simulations: np.ndarray
 
-    def __call__(self, memory: Any, seen: Feedback, findings: Any, key: Array) -> tuple[Any, Submission]:
+    def __call__(
+        self, memory: Any, seen: Feedback, findings: Any, key: Array
+    ) -> tuple[Any, Submission]:
         place = proposal(self.family, self.weights, seen)[0]
         return memory, Submission(self.family.from_unit(place), seen.steps >= self.simulations)
 
@@ -87,7 +91,11 @@ def from_folder(env: NeutronEnv, folder: Path, simulations: Simulations = 10) ->
 
 
 def shipped(env: NeutronEnv, reward: str, simulations: Simulations = 10) -> Agent:
-    folder = resources.files("probegym.benchmarks.neutron") / "shipped" / f"{env.family.name}-{reward}"
+    folder = (
+        resources.files("probegym.benchmarks.neutron") / "shipped" / f"{env.family.name}-{reward}"
+    )
     if not folder.is_dir():
-        raise InputError(f"No such policy ships for {env.family.name}. Make one with `neutron train`.")
+        raise InputError(
+            f"No such policy ships for {env.family.name}. Make one with `neutron train`."
+        )
     return from_folder(env, Path(str(folder)), simulations)

@@ -52,9 +52,16 @@ def mcstas_slopes(name: str, parameter: str) -> dict[str, list[list[float]]]:
         seed = 100 + 2 * design_parameters(name).index(parameter) + (side > 0)
         result = trace(INSTRUMENTS[name], given, rays=_RAYS[name], seed=seed, engine="mcstas")
         readings = {monitor: result[monitor] for monitor in result.monitors}
-        sides.append({m: np.array([[r.intensity, *r.std], [r.error, *r.std_error]]) for m, r in readings.items()})
+        sides.append(
+            {
+                m: np.array([[r.intensity, *r.std], [r.error, *r.std_error]])
+                for m, r in readings.items()
+            }
+        )
     return {
-        monitor: (np.array([high[0] - low[0], np.hypot(high[1], low[1])]) / (2 * _STEP * value)).tolist()
+        monitor: (
+            np.array([high[0] - low[0], np.hypot(high[1], low[1])]) / (2 * _STEP * value)
+        ).tolist()
         for (monitor, low), high in zip(sides[0].items(), sides[1].values(), strict=True)
     }
 
@@ -66,5 +73,7 @@ def paired(name: str, theirs: Mapping[str, Any], rays: float, seed: int = 0) -> 
         for parameter, slope in measurement.slopes.items():
             ours = [[intensity, *std] for intensity, _, std in slope]
             for k, row in enumerate(zip(*ours, *theirs[parameter][monitor], strict=True)):
-                pairs.append(Pair(f"{monitor} {('intensity', 'std x', 'std y')[k]} in {parameter}", *row))
+                pairs.append(
+                    Pair(f"{monitor} {('intensity', 'std x', 'std y')[k]} in {parameter}", *row)
+                )
     return pairs

@@ -18,7 +18,7 @@ from probegym.envs.neutron.env import NeutronEnv
 from probegym.oracle.neutron.calibration import BENDER_ANGLE_PER_A
 from probegym.oracle.neutron.ladder import Problem
 from probegym.physics.errors import InputError
-from probegym.physics.neutron.families import Family, Named
+from probegym.physics.neutron.family import Family, Named
 
 _DEGREES_PER_A = 0.099
 _LAMBDA_V = 3956.0
@@ -86,7 +86,10 @@ def _bender(v: Named, targets: Array, by_mean: Any, width: Any, coating: Any) ->
 
 
 class Variants(NamedTuple):
-    """A rule, the choices of each of its constants, and the number of the best combination."""
+    """A rule, the choices of each of its constants, and the number of the best combination.
+
+    That is the paper's where it names one, and otherwise the best on training instances.
+    """
 
     rule: Callable[..., Any]
     choices: Sequence[Sequence[float]] = ()
@@ -102,12 +105,12 @@ def _levels(low: float, high: float, count: int) -> list[float]:
 
 
 RULES = {
-    "guide_divergence": Variants(_guide_copy, [_levels(0.01, 0.09, 17)], 4),
-    "sans_collimation": Variants(_sans_copy, [(0, 1), _levels(0.001, 0.02, 17)], 2),
+    "guide_divergence": Variants(_guide_copy, [_levels(0.01, 0.09, 17)], 9),
+    "sans_collimation": Variants(_sans_copy, [(0, 1), _levels(0.001, 0.02, 17)], 23),
     "guide_match": Variants(_guide, [(3**-0.5, 0.5, 0.45, 0.4), _levels(0.01, 0.09, 9)], 6),
     "sans_match": Variants(_sans, [(0.45, 0.5, 0.577, 0.6)], 0),
     "tof_chopper": Variants(_chopper, [_levels(20, 60, 9)], 0),
-    "bender": Variants(_bender, [(0, 1), _levels(0.02, 0.08, 5), _levels(1.5, 4, 5)], 0),
+    "bender": Variants(_bender, [(0, 1), _levels(0.02, 0.08, 5), _levels(1.5, 4, 5)], 27),
 }
 STRONG_RULES = {"sans_match": Variants(_sans_strong), "tof_chopper": Variants(_chopper_strong)}
 
@@ -126,7 +129,9 @@ class Rule(eqx.Module):
         return jnp.where(((design >= low) & (design <= high)).all(), design, jnp.nan)
 
 
-def formula(env: NeutronEnv, variant: int = -1, strong: bool = False, simulations: Simulations = 1) -> Agent:
+def formula(
+    env: NeutronEnv, variant: int = -1, strong: bool = False, simulations: Simulations = 1
+) -> Agent:
     """The rule's design, then coordinate descent for what is left of `simulations`."""
     known = STRONG_RULES if strong else RULES
     if env.family.name not in known:

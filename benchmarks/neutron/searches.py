@@ -13,7 +13,7 @@ from probegym.benchmarks.agents import Agent
 from probegym.envs.neutron.env import Feedback, NeutronEnv, Submission
 from probegym.kernels.batching import select
 from probegym.physics.errors import InputError
-from probegym.physics.neutron.families import Family
+from probegym.physics.neutron.family import Family
 from probegym.physics.seeds import fold
 
 Simulations = Annotated[int, pydantic.Field(ge=1, le=10_000)]
@@ -42,10 +42,14 @@ class Search(eqx.Module):
         """Given the last place and its merit, the next to try."""
         return memory, jax.random.uniform(key, place.shape, jnp.float32)
 
-    def __call__(self, memory: Any, seen: Feedback, findings: Any, key: Array) -> tuple[Any, Submission]:
+    def __call__(
+        self, memory: Any, seen: Feedback, findings: Any, key: Array
+    ) -> tuple[Any, Submission]:
         family, first, opening = self.family, seen.steps == 0, seen.problem.baseline
         if self.random_start:
-            opening = family.from_unit(jax.random.uniform(fold(key, "start"), opening.shape, jnp.float32))
+            opening = family.from_unit(
+                jax.random.uniform(fold(key, "start"), opening.shape, jnp.float32)
+            )
         abstains = jnp.bool_(False)
         if self.start is not None:
             proposed = self.start(seen.problem)
@@ -61,7 +65,13 @@ class CoordinateDescent(Search):
     """Up and then down each axis, keeping gains. A sweep without any halves the step."""
 
     def begin(self, place: Array) -> Any:
-        return place, jnp.float32(-jnp.inf), jnp.float32(_FIRST_STEP), jnp.int32(0), jnp.bool_(False)
+        return (
+            place,
+            jnp.float32(-jnp.inf),
+            jnp.float32(_FIRST_STEP),
+            jnp.int32(0),
+            jnp.bool_(False),
+        )
 
     def advance(self, memory: Any, place: Array, merit: Array, key: Array) -> tuple[Any, Array]:
         best, height, step, turn, gained = memory
@@ -94,12 +104,19 @@ class NelderMead(Search):
         outer = jnp.where(merit > ranked[0], place, simplex[worst])
         further = jnp.where(expand, 2 * place - centre, (centre + outer) / 2)
 
-        point, value = select((phase == self._EXPAND) & (merit <= height), (reflected, height), (place, merit))
+        point, value = select(
+            (phase == self._EXPAND) & (merit <= height), (reflected, height), (place, merit)
+        )
         slot = jnp.where(phase == self._FILL, jnp.isnan(merits).argmax(), worst)
         stored = simplex.at[slot].set(point), merits.at[slot].set(value)
         top = jnp.argmax(merits)
-        shrunk = (simplex + simplex[top][None]) / 2, jnp.full_like(merits, jnp.nan).at[top].set(merits[top])
-        simplex, merits = select(expand | contract, (simplex, merits), select(shrink, shrunk, stored))
+        shrunk = (
+            (simplex + simplex[top][None]) / 2,
+            jnp.full_like(merits, jnp.nan).at[top].set(merits[top]),
+        )
+        simplex, merits = select(
+            expand | contract, (simplex, merits), select(shrink, shrunk, stored)
+        )
 
         unknown, worst = jnp.isnan(merits), jnp.argmin(merits)
         mirrored = 2 * (simplex.sum(0) - simplex[worst]) / len(place) - simplex[worst]
@@ -117,7 +134,9 @@ def nelder_mead(env: NeutronEnv, simulations: Simulations = 10) -> Agent:
     return Agent(NelderMead(env.family, np.array(simulations, np.int32)))
 
 
-def coordinate_descent(env: NeutronEnv, simulations: Simulations = 10, random_start: bool = False) -> Agent:
+def coordinate_descent(
+    env: NeutronEnv, simulations: Simulations = 10, random_start: bool = False
+) -> Agent:
     return Agent(CoordinateDescent(env.family, np.array(simulations, np.int32), None, random_start))
 
 

@@ -17,6 +17,7 @@ from probegym.kernels.batching import select
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress, chunk_jit
 from probegym.physics.files import PathLike, check_writable
+from probegym.physics.neutron.families import FAMILIES
 from probegym.physics.seeds import check_seed, fold, stream
 
 _STATES, _GROUP, _TURNS, _INSTANCES = 8, 8, 10, 300
@@ -33,7 +34,8 @@ def train_designer(
     instances: int = _INSTANCES,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """Train a policy on a family's training instances. A second call resumes, and returns the record.
+    """Train a policy on a family's training instances. A second call resumes, and returns the
+    record.
 
     Each update grades 8 designs at each of 8 states of the policy's own episodes. `log` gives, for
     each stretch of updates, the mean reward and the share of groups whose rewards differ.
@@ -51,9 +53,14 @@ def train_designer(
     if last is not None and record["done"] < updates:
         weights, state = restore(last, "weights", weights), restore(last, "optimiser", state)
     while (done := record["done"]) < updates:
-        count, pool = min(_SAVE_EVERY, updates - done), make_instances(made, "train", range(instances))
+        count, pool = (
+            min(_SAVE_EVERY, updates - done),
+            make_instances(made, "train", range(instances)),
+        )
         key = stream(seed, "designer", done)
-        weights, state, means = _stretch(made.env, pool, weights, state, key, np.array(count), updates)
+        weights, state, means = _stretch(
+            made.env, pool, weights, state, key, np.array(count), updates
+        )
         entry = dict(zip(("reward", "groups_with_spread"), np.asarray(means).tolist(), strict=True))
         record |= {"done": done + count, "log": [*record["log"], entry]}
         final = record["done"] == updates
@@ -64,17 +71,30 @@ def train_designer(
     return record
 
 
+def train_shipped(out: Path) -> None:
+    """The policies that ship as `grpo` and `grpo_pass_fail`."""
+    for name in (name for name, family in FAMILIES.items() if family.matching):
+        for reward in ("ladder", "pass_fail"):
+            train_designer(name, out / "neutron_policies" / f"{name}-{reward}", reward=reward)
+
+
 def _optimiser(updates: int) -> Any:
-    return optax.chain(optax.clip_by_global_norm(1), optax.adam(optax.cosine_decay_schedule(4e-3, updates, 0.05)))
+    return optax.chain(
+        optax.clip_by_global_norm(1), optax.adam(optax.cosine_decay_schedule(4e-3, updates, 0.05))
+    )
 
 
 @chunk_jit
-def _stretch(env: NeutronEnv, pool: Any, weights: Any, state: Any, key: Array, count: Any, updates: int) -> Any:
+def _stretch(
+    env: NeutronEnv, pool: Any, weights: Any, state: Any, key: Array, count: Any, updates: int
+) -> Any:
     family = env.family
 
     def opened(key: Array) -> Any:
         chosen = jax.random.randint(key, (_STATES,), 0, len(pool.key_data))
-        return jax.vmap(lambda one: env.reset(one, one.key)[0])(jax.tree.map(lambda leaf: leaf[chosen], pool))
+        return jax.vmap(lambda one: env.reset(one, one.key)[0])(
+            jax.tree.map(lambda leaf: leaf[chosen], pool)
+        )
 
     def update(index: Array, carry: Any) -> Any:
         weights, state, episodes, totals = carry
@@ -86,10 +106,14 @@ def _stretch(env: NeutronEnv, pool: Any, weights: Any, state: Any, key: Array, c
         mean, spread = proposals(weights)
         noise = jax.random.normal(fold(key, index), (_STATES, _GROUP, mean.shape[-1]), jnp.float32)
         places = mean + jnp.exp(spread) * noise
-        tried = jax.vmap(lambda episode, place: env.step(episode, Submission(family.from_unit(place))), (None, 0))
+        tried: Any = jax.vmap(
+            lambda episode, place: env.step(episode, Submission(family.from_unit(place))), (None, 0)
+        )
         after, steps = jax.vmap(tried)(episodes, places)
         scatter = steps.reward.std(1, keepdims=True)
-        advantage = (steps.reward - steps.reward.mean(1, keepdims=True)) / jnp.where(scatter > 1e-3, scatter, jnp.inf)
+        advantage = (steps.reward - steps.reward.mean(1, keepdims=True)) / jnp.where(
+            scatter > 1e-3, scatter, jnp.inf
+        )
 
         def loss(weights: Any) -> Array:
             mean, spread = proposals(weights)

@@ -29,7 +29,9 @@ def rays(quick: bool) -> Comparison:
                 result.notes = ["McStas was not timed: run `make peers`."]
                 continue
             wanted = _errors(trace(path, rays=count, engine="mcstas").record()["monitors"])
-            theirs = worker.time(f"  McStas, {count:.0e} rays", "binary", path=str(path), rays=count)[0]
+            theirs = worker.time(
+                f"  McStas, {count:.0e} rays", "binary", path=str(path), rays=count
+            )[0]
             few = 2**12
             while (_errors(worker.call("native", path=str(path), rays=few)[1]) > wanted).any():
                 few *= 2
@@ -40,7 +42,9 @@ def rays(quick: bool) -> Comparison:
         ratio = theirs.seconds / ours.seconds
         result.checks.append(check(f"{name}: times McStas's speed", ratio, "at_least", 2))
     if gains:
-        result.checks.append(check("at equal errors, geometric mean", stats.gmean(gains), "at_least", 10))
+        result.checks.append(
+            check("at equal errors, geometric mean", stats.gmean(gains), "at_least", 10)
+        )
     return result
 
 
@@ -50,7 +54,9 @@ def grading(quick: bool) -> Comparison:
     with Worker(_JOBS, one_core=True) as worker:
         label = f"{count} random designs of guide_match"
         timing = worker.time(label, "grading", task="neutron/guide_match", count=count)[0]
-    return Comparison([timing], [check("designs a second", count / timing.seconds, "at_least", 300)])
+    return Comparison(
+        [timing], [check("designs a second", count / timing.seconds, "at_least", 300)]
+    )
 
 
 def gradient_cost(quick: bool) -> Comparison:
@@ -58,7 +64,9 @@ def gradient_cost(quick: bool) -> Comparison:
     count = 4 if quick else 200
     with Worker(_JOBS, one_core=True) as worker:
         timings = [
-            worker.time(f"{count} {what}", "transport", gradient=what == "gradients", count=count)[0]
+            worker.time(f"{count} {what}", "transport", gradient=what == "gradients", count=count)[
+                0
+            ]
             for what in ("simulations", "gradients")
         ]
     cost = timings[1].seconds / timings[0].seconds

@@ -36,8 +36,12 @@ def grading(task: str, count: int) -> Callable[[], Any]:
     family = FAMILIES[task.partition("/")[2]]
     instances = make_instances(made, "heldout", range(1000, 1000 + count))
     states = env_jit(jax.vmap(start, (None, 0)))(made.env, instances)[0]
-    designs = jax.vmap(family.from_unit)(np.random.default_rng(0).random((count, len(family.knobs))))
-    step = env_jit(jax.vmap(lambda env, state, design: advance(env, state, Submission(design)), (None, 0, 0)))
+    designs = jax.vmap(family.from_unit)(
+        np.random.default_rng(0).random((count, len(family.knobs)))
+    )
+    step = env_jit(
+        jax.vmap(lambda env, state, design: advance(env, state, Submission(design)), (None, 0, 0))
+    )
     return lambda: float(step(made.env, states, designs)[1].reward.mean())
 
 

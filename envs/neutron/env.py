@@ -14,7 +14,7 @@ from probegym.kernels.batching import select
 from probegym.oracle.neutron.ladder import Grade, Problem, Truth, failures, grade, grading_key
 from probegym.oracle.verdict import Verdict, check
 from probegym.physics.errors import InputError
-from probegym.physics.neutron.families import Family
+from probegym.physics.neutron.family import Family
 
 
 class Submission(eqx.Module):
@@ -23,7 +23,7 @@ class Submission(eqx.Module):
     `simulations` is how many the agent says that it ran for itself since its last step.
     """
 
-    design: Float[Array, " knob"]
+    design: Any
     stop: Any = False
     simulations: Any = 0.0
 
@@ -101,7 +101,9 @@ class NeutronEnv(Env):
             jnp.where(graded.level >= 2, graded.measured / before.problem.targets - 1, 0),
             jnp.where(same.any(), same.argmax() + 1, 0).astype(jnp.int32),
         )
-        best = select(graded.merit > state.best.merit, (graded, design), (state.best, state.best_design))
+        best = select(
+            graded.merit > state.best.merit, (graded, design), (state.best, state.best_design)
+        )
         history = state.history.at[before.steps].set(design)
         spent = state.simulations + action.simulations
         after = select(live, State(state.truth, feedback, history, *best, spent, live), state)

@@ -17,7 +17,8 @@ from probegym.envs.tools import Tool
 from probegym.oracle.neutron import calibration
 from probegym.oracle.neutron.ladder import Truth, failures
 from probegym.physics.errors import InputError
-from probegym.physics.neutron.families import FAMILIES, Family
+from probegym.physics.neutron.families import FAMILIES
+from probegym.physics.neutron.family import Family
 from probegym.physics.neutron.instrument import Instrument
 from probegym.physics.settings import ANY_CASE, Settings
 
@@ -81,19 +82,27 @@ class NeutronTask(Task):
 
     def parse(self, reply: str) -> Submission:
         """A model's reply as an action. One that holds no design fails L1, and costs its turn."""
-        return Submission(words.parse_reply(self.family, reply))  # type: ignore[arg-type]
+        return Submission(words.parse_reply(self.family, reply))
 
     def instrument(self, observation: Feedback, design: Any = None) -> Instrument:
         """This instance with a design, by default the last, for `trace` or for export."""
-        values = self.family.named(observation.problem.context, observation.design if design is None else design)
+        values = self.family.named(
+            observation.problem.context, observation.design if design is None else design
+        )
         numbers = {name: float(str(np.float32(value))) for name, value in values.items()}
         return Instrument(self.family.name, self.family.components, numbers)
 
     def spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         family, most = self.family, float(np.finfo(np.float32).max)
         counts = {"steps": self.env.longest, "repeat_of": self.env.longest, "level": 4}
-        sizes = {"context": len(family.context), "baseline": len(family.knobs), "design": len(family.knobs)}
-        sizes |= dict.fromkeys(("targets", "baseline_values", "measured", "relative_error"), len(family.observables))
+        sizes = {
+            "context": len(family.context),
+            "baseline": len(family.knobs),
+            "design": len(family.knobs),
+        }
+        sizes |= dict.fromkeys(
+            ("targets", "baseline_values", "measured", "relative_error"), len(family.observables)
+        )
         spaces: dict[str, gymnasium.Space[Any]] = {
             **{name: Box(-most, most, (size,)) for name, size in sizes.items()},
             **{name: Box(0, top, (), np.int32) for name, top in counts.items()},
@@ -115,8 +124,12 @@ class NeutronTask(Task):
             design = [self.from_gym(one, ()).design for one in action]
         shape = (*batch, len(self.family.knobs))
         if np.shape(design) != shape or np.asarray(design).dtype.kind not in "fiu":
-            raise InputError(f"An action is numbers of the shape {shape}: {', '.join(self.family.knobs)}.")
-        return Submission(np.asarray(design, np.float32), np.zeros(batch, bool), np.zeros(batch, np.float32))  # type: ignore[arg-type]
+            raise InputError(
+                f"An action is numbers of the shape {shape}: {', '.join(self.family.knobs)}."
+            )
+        return Submission(
+            np.asarray(design, np.float32), np.zeros(batch, bool), np.zeros(batch, np.float32)
+        )
 
     def to_gym(self, observation: Feedback) -> tuple[dict[str, Any], dict[str, Any]]:
         own = {k: v for k, v in vars(observation).items() if k not in ("problem", "grade")}
@@ -129,7 +142,7 @@ class NeutronTask(Task):
 def _submit_tool(family: Family) -> type[Tool]:
     class Submit(Tool):
         def action(self) -> Submission:
-            return Submission(words.design_of(family, dict(self)))  # type: ignore[arg-type]
+            return Submission(words.design_of(family, dict(self)))
 
     fields: dict[str, Any] = {
         name: (float, pydantic.Field(description=f"From {knob.low:g} to {knob.high:g}."))

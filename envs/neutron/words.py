@@ -3,14 +3,15 @@
 import json
 import re
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from probegym.envs.neutron.env import Feedback, NeutronEnv
 from probegym.oracle.neutron.ladder import Problem, failures
-from probegym.physics.neutron.families import FLOOR_EVENTS, Family
+from probegym.physics.neutron.family import FLOOR_EVENTS, Family
+
+_NUMBERS = (int, float, np.integer, np.floating)
 
 
 def sheet(env: NeutronEnv, problem: Problem) -> str:
@@ -18,7 +19,8 @@ def sheet(env: NeutronEnv, problem: Problem) -> str:
     family, knobs = env.family, zip(env.family.knobs.items(), problem.baseline, strict=True)
     lines = [
         f"Design task {family.name}. {family.goal}",
-        "Lengths are in m, wavelengths and sphere radii in Å, angles in degrees, frequencies in Hz.",
+        "Lengths are in m, wavelengths and sphere radii in Å, angles in degrees, frequencies "
+        "in Hz.",
         "Fixed:",
         *(f"  {n} = {v:.7g}" for n, v in zip(family.context, problem.context, strict=True)),
         "Yours to choose, bounds included:",
@@ -35,9 +37,12 @@ def sheet(env: NeutronEnv, problem: Problem) -> str:
             wanted += f" (baseline {problem.baseline_values[k]:.4g})"
         lines.append(f"  {observable.label} on {observable.monitor}: {wanted}")
     lines += [f"  with {limit.text}" for limit in family.limits]
-    example = json.dumps(dict(zip(family.knobs, (round(float(v), 6) for v in problem.baseline), strict=True)))
+    example = json.dumps(
+        dict(zip(family.knobs, (round(float(v), 6) for v in problem.baseline), strict=True))
+    )
     lines += [
-        f"  with at least {FLOOR_EVENTS} events on {family.observables[0].monitor}, of {family.rays:,.0f} rays",
+        f"  with at least {FLOOR_EVENTS} events on {family.observables[0].monitor}, of "
+        f"{family.rays:,.0f} rays",
         f"You have {env.longest} tries. End each reply with one JSON object, such as {example}",
     ]
     return "\n".join(lines)
@@ -46,7 +51,10 @@ def sheet(env: NeutronEnv, problem: Problem) -> str:
 def feedback(env: NeutronEnv, seen: Feedback) -> str:
     family, graded, problem = env.family, seen.grade, seen.problem
     level, reason = failures(family)[int(graded.failure)]
-    lines = [f"Level {int(graded.level)} of 4. " + (f"Failed at L{level}: {reason}." if level < 5 else "Passed.")]
+    lines = [
+        f"Level {int(graded.level)} of 4. "
+        + (f"Failed at L{level}: {reason}." if level < 5 else "Passed.")
+    ]
     if family.open_ended and level == 4:
         lines = ["The design is valid."]
     if seen.repeat_of:
@@ -64,9 +72,11 @@ def feedback(env: NeutronEnv, seen: Feedback) -> str:
 
 def design_of(family: Family, values: Mapping[str, Any]) -> np.ndarray:
     """NaN, which fails L1, unless they are numbers for exactly the family's knobs."""
-    given = [values.get(name) for name in family.knobs]
+    given: list[Any] = [values.get(name) for name in family.knobs]
     given = [v[()] if hasattr(v, "shape") and not np.ndim(v) else v for v in given]
-    numbers = all(isinstance(v, Real) and not isinstance(v, bool) and abs(v) < 1e30 for v in given)
+    numbers = all(
+        type(v) is not bool and isinstance(v, _NUMBERS) and -1e30 < v < 1e30 for v in given
+    )
     valid = numbers and len(values) == len(given)
     return np.array(given if valid else [np.nan] * len(given), np.float32)
 

@@ -57,7 +57,9 @@ def times(product: Array, factor: Array) -> Array:
 
 def power(factor: Array, count: Array) -> Array:
     """`count` equal reflections, as `times` would multiply them."""
-    return jnp.where(count > 0, times(jnp.sign(factor), 1e-30 + jnp.exp(count * jnp.log(factor))), 1)
+    return jnp.where(
+        count > 0, times(jnp.sign(factor), 1e-30 + jnp.exp(count * jnp.log(factor))), 1
+    )
 
 
 class Wall(NamedTuple):
@@ -92,9 +94,7 @@ def cylinder(radius: Number, offset: Number, coating: Coating) -> Wall:
     return Wall(time, lambda rays: (scaled((rays.x - radius, 0.0, rays.z), side), coating))
 
 
-def ellipse(
-    axis: int, profile: Vector, coating: Coating, pull: Vector | None
-) -> Wall:
+def ellipse(axis: int, profile: Vector, coating: Coating, pull: Vector | None) -> Wall:
     """The two walls u² = a + b·z + c·z² across x or y.
 
     Under a pull the crossing is a quartic's root. Its two highest terms, which are small over one

@@ -149,7 +149,8 @@ def round_times(position: Vector, velocity: Vector, radius: Number) -> tuple[Arr
 
 
 def solid_times(rays: Rays, shape: str, half: Vector) -> tuple[Array, Array]:
-    """For a centred `box`, `sphere` or upright `cylinder`; half[0] is the radius of the last two."""
+    """For a centred `box`, `sphere` or upright `cylinder`; half[0] is the radius of the last
+    two."""
     if shape == "sphere":
         return round_times(rays.position, rays.velocity, half[0])
     spans = [slab_times(rays.y, rays.vy, half[1])]

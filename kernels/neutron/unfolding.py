@@ -140,7 +140,7 @@ def arc(
 
     def tangent(room: Array) -> Array:
         room = jnp.maximum(room, 0)
-        return jnp.sqrt(room * (2 * constant + room)) / constant
+        return jnp.sqrt(room * (2 * constant + room)) / constant  # type: ignore[no-any-return]
 
     tan_outer, tan_inner = tangent(clearance), tangent(clearance - width)
     on_outer, on_inner = arctan2(tan_outer), arctan2(tan_inner)
@@ -156,7 +156,7 @@ def arc(
     )
 
     def run(angle: Array) -> Array:
-        return sin(angle) / cos(angle) - jnp.sign(angle) * tan_inner
+        return sin(angle) / cos(angle) - jnp.sign(angle) * tan_inner  # type: ignore[no-any-return]
 
     time = constant * (2 * outers * (tan_outer - tan_inner) + run(out) - run(angle)) / speed
     depth = clearance - 2 * constant * sin(out / 2) ** 2 / cos(out)

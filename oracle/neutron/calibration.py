@@ -12,7 +12,7 @@ import numpy as np
 
 from probegym.oracle.neutron.ladder import Problem, Truth, climb, grading_key, specified
 from probegym.physics.executor import chunk_jit
-from probegym.physics.neutron.families import FLOOR_EVENTS, Family, Measured
+from probegym.physics.neutron.family import FLOOR_EVENTS, Family, Measured
 
 TARGET_SHARE = 0.85
 """Of the best that a search finds, in a family that maximises."""
@@ -33,7 +33,9 @@ def draw(family: Family, split: str, index: int, tolerances: tuple[float, ...]) 
         if family.open_ended:
             return instance.truth(np.ones(1), baseline)
         if family.matching:
-            found = instance.hidden(itertools.chain([first], _uniform(family, f"hidden/{name}")), np.array(tolerances))
+            found = instance.hidden(
+                itertools.chain([first], _uniform(family, f"hidden/{name}")), np.array(tolerances)
+            )
         else:
             found = instance.optimum(_uniform(family, f"calib2/{name}"))
         if found is not None:
@@ -89,7 +91,9 @@ def _merit(family: Family, problem: Problem, design: Any, measured: Measured) ->
 
 
 class _Instance:
-    def __init__(self, family: Family, context: np.ndarray, seed: int, baseline: np.ndarray) -> None:
+    def __init__(
+        self, family: Family, context: np.ndarray, seed: int, baseline: np.ndarray
+    ) -> None:
         self.family, self.context, self.seed, self.baseline = family, context, seed, baseline
         self.noise = family.allowed_noise()
         self.baseline_values = self.measure(baseline, self.noise).values
@@ -102,8 +106,8 @@ class _Instance:
 
     def truth(self, targets: Any, solution: np.ndarray) -> Truth:
         parts = self.context, targets, self.baseline, self.baseline_values
-        problem = Problem(*(np.array(part, np.float32) for part in parts))
-        return Truth(problem, solution, np.uint32(self.seed))  # type: ignore[arg-type]
+        arrays: list[Any] = [np.array(part, np.float32) for part in parts]
+        return Truth(Problem(*arrays), solution, np.uint32(self.seed))  # type: ignore[arg-type]
 
     def hidden(self, candidates: Iterator[np.ndarray], tolerances: np.ndarray) -> Truth | None:
         """The first that fills its monitors, and that the baseline plainly misses."""
@@ -123,7 +127,8 @@ class _Instance:
     def optimum(self, candidates: Iterator[np.ndarray]) -> Truth | None:
         """A pattern search from the best three of a grid and 30 draws. Its winner is measured again
         with fresh rays, since the best of many noisy values is too high."""
-        family, merits = self.family, {}
+        family = self.family
+        merits: dict[bytes, float] = {}
         problem = self.truth([1, *self.baseline_values[1:]], self.baseline).problem
         low, high = family.bounds
 
@@ -140,7 +145,9 @@ class _Instance:
         starts = [self.baseline, *itertools.islice(candidates, 30)]
         starts += [np.clip(low + np.array(place) * (high - low), low, high) for place in grid]
         offsets = (-1, -0.5, 0, 0.5, 1) if len(low) == 2 else (-1, 0, 1)
-        moves = np.array(list(itertools.product(offsets, repeat=len(low))), np.float32) * (high - low)
+        moves = np.array(list(itertools.product(offsets, repeat=len(low))), np.float32) * (
+            high - low
+        )
         ends = []
         for design in sorted(starts, key=merit, reverse=True)[:3]:
             step = 1 / 8

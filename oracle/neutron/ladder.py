@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from probegym.physics.neutron.families import FLOOR_EVENTS, Family, Measured
+from probegym.physics.neutron.family import FLOOR_EVENTS, Family, Measured
 from probegym.physics.seeds import fold
 
 BOUND_MARGIN = 1.1
@@ -98,14 +98,15 @@ def grade(
 def climb(
     family: Family, problem: Problem, design: Array, measured: Measured, tolerances: Any
 ) -> Grade:
-    """The grade of a measurement. The bound comes after the floor, below which it would be noise."""
+    """The grade of a measurement. The bound comes after the floor, below which it would be
+    noise."""
     values, targets = measured.values, problem.targets
     if family.matching:
         ratio = 1 / jnp.maximum((jnp.abs(values / targets - 1) / tolerances).max(), 1e-6)
     else:
         ratio = values[0] / targets[0]
     bound = family.bound(family.named(problem.context, design)) if family.bound else jnp.inf
-    later = [
+    later: list[Any] = [
         jnp.isfinite(values).all(),
         measured.events[0] >= FLOOR_EVENTS,
         *(

@@ -78,7 +78,7 @@ class Beamline:
             width = _WIDTH if _on_cpu() else _CARD_WIDTH
 
             def one(values: Values, key: Array, rays: Array, wanted: Any) -> Readings:
-                stop = enough and (lambda readings: enough(readings, wanted))
+                stop = None if enough is None else lambda readings: enough(readings, wanted)
                 return self._read(values, values, key, rays, REPLICATES, width, stop)
 
             return in_turn(one)(values, key, jnp.asarray(rays, jnp.int32), wanted)
@@ -89,7 +89,9 @@ class Beamline:
                 found = measure(*primals)
                 return found, jax.tree.map(jnp.zeros_like, found)
             each = pairs or max(most // max(len(moved), 1), _WIDTH)
-            slopes = self.slopes(primals[0], list(moved), fold(jax.random.wrap_key_data(primals[1]), "slopes"), each)
+            slopes = self.slopes(
+                primals[0], list(moved), fold(jax.random.wrap_key_data(primals[1]), "slopes"), each
+            )
             change = jnp.stack(list(moved.values()))
             return measure(*primals), jax.tree.map(
                 lambda slope: jnp.tensordot(change, slope, 1, precision="highest"), slopes
@@ -119,7 +121,12 @@ class Beamline:
             sizes = jnp.where(valid, sizes, 0)
             both = jax.vmap(
                 lambda own, twin: self._read(
-                    shifted(own), shifted(twin), jax.random.key_data(fold(key, index)), pairs, 1, width
+                    shifted(own),
+                    shifted(twin),
+                    jax.random.key_data(fold(key, index)),
+                    pairs,
+                    1,
+                    width,
                 )
             )(sizes, sizes[::-1])
             found: Readings = jax.tree.map(lambda x: (x[1] - x[0]) / (sizes[1] - sizes[0]), both)
@@ -168,7 +175,9 @@ class Beamline:
                 axis.low + (bins + 0.5) * ((axis.high - axis.low) / axis.bins)
                 for axis, bins in zip(axes, counted.bins, strict=True)
             ]
-            return tallies | {name: merged(tallies[name], sums(counted.weight, counted.share, centres))}
+            return tallies | {
+                name: merged(tallies[name], sums(counted.weight, counted.share, centres))
+            }
 
         def readings(rounds: Array, tallies: dict[str, Sums]) -> Readings:
             count = (jnp.maximum(rounds, 1) * width).astype(jnp.float32)
@@ -181,7 +190,9 @@ class Beamline:
             return state[0] + 1, tallies, done
 
         placed, valid = self._placed(values)
-        axes = {p.component.name: p.part.axes() for p in placed if p.component.name in self.monitors}
+        axes = {
+            p.component.name: p.part.axes() for p in placed if p.component.name in self.monitors
+        }
         transport = Transport(placed, axes, record, twin=self._placed(twin)[0], split=False)
         seeds = jax.random.bits(jax.random.wrap_key_data(key), (rows, 2), jnp.uint32)
         zeros = functools.partial(jnp.zeros, dtype=jnp.float32)

@@ -32,7 +32,8 @@ def draw(
     values: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
 ) -> Figure:
-    """The layout from above and from the side, then the monitors of a run or the curves of a scan."""
+    """The layout from above and from the side, then the monitors of a run or the curves of a
+    scan."""
     if out is not None:
         check_picture(out)
     points = [results] if isinstance(results, Result) else list(results)
@@ -40,9 +41,13 @@ def draw(
     rows, top = -(-len(names) // _COLUMNS), 2 * (instrument is not None)
     with rc_context({"text.parse_math": False}):
         figure = Figure((11, 2 * top + 3 * rows or 1), layout="constrained")
-        grid = figure.add_gridspec(top + rows or 1, _COLUMNS, height_ratios=[2] * top + [3] * rows or None)
+        grid = figure.add_gridspec(
+            top + rows or 1, _COLUMNS, height_ratios=[2] * top + [3] * rows or None
+        )
         if instrument is not None:
-            setup = set_up(as_instrument(instrument), values or (points[0].parameters if points else {}))
+            setup = set_up(
+                as_instrument(instrument), values or (points[0].parameters if points else {})
+            )
             for axis in (0, 1):
                 _layout(figure.add_subplot(grid[axis, :]), setup, axis)
         for index, name in enumerate(names):
@@ -52,7 +57,8 @@ def draw(
             else:
                 along = scanned(points)[0]
                 curve = [(p.parameters[along], p[name].intensity, p[name].error) for p in points]
-                axes.errorbar(*zip(*curve, strict=True), fmt="o-")
+                places, heights, errors = zip(*curve, strict=True)
+                axes.errorbar(places, heights, errors, fmt="o-")
                 axes.set(xlabel=along, ylabel="intensity (n/s)")
         if out is not None:
             with atomic_path(out) as scratch:
@@ -68,7 +74,15 @@ def _layout(axes: Any, setup: Setup, axis: int) -> None:
         edges = np.array(
             [
                 [
-                    frame.point((*(c + side * h * (k == axis) for k, (c, h) in enumerate(zip(w.centre, w.half, strict=True))), w.z))  # type: ignore[arg-type]
+                    frame.point(
+                        (
+                            *(
+                                c + side * h * (k == axis)
+                                for k, (c, h) in enumerate(zip(w.centre, w.half, strict=True))
+                            ),
+                            w.z,
+                        )
+                    )
                     for w in part.outline()
                 ]
                 for side in (-1, 1)
@@ -81,7 +95,9 @@ def _layout(axes: Any, setup: Setup, axis: int) -> None:
             axes.plot(frame.position[2], 100 * frame.position[axis], "s", color="C2", ms=3)
         else:
             axes.fill(ring[:, 2], 100 * ring[:, axis], fc="#1f77b422", ec="C0", lw=1.4)
-        near = next((z for z in labels if abs(z - frame.position[2]) < 0.04 * reach), frame.position[2])
+        near = next(
+            (z for z in labels if abs(z - frame.position[2]) < 0.04 * reach), frame.position[2]
+        )
         labels.setdefault(near, []).append(component.name)
     axes.set(xlabel="z (m)" * axis, ylabel=f"{'xy'[axis]} (cm)")
     if not axis and len(setup.placed) <= _MOST_NAMES:
@@ -93,8 +109,12 @@ def _monitor(axes: Any, monitor: Measurement) -> None:
     scales, (intensity, error, _) = monitor.scales, monitor.histogram
     labels = [f"{scale.name} ({scale.unit})" for scale in scales]
     if not scales or not monitor.events:
-        text = monitor.stopped or f"{monitor.reading.intensity:.5g} ± {monitor.reading.error:.2g} n/s"
-        axes.text(0.5, 0.5, text.replace(". ", ".\n").replace(", ", ",\n"), ha="center", va="center")
+        text = (
+            monitor.stopped or f"{monitor.reading.intensity:.5g} ± {monitor.reading.error:.2g} n/s"
+        )
+        axes.text(
+            0.5, 0.5, text.replace(". ", ".\n").replace(", ", ",\n"), ha="center", va="center"
+        )
         axes.set_axis_off()
     elif len(scales) == 1:
         axes.errorbar(scales[0].centres, intensity, error, drawstyle="steps-mid")

@@ -1,159 +1,16 @@
-"""The design families: one layout each, whose numbers vary. The first six are NeutronGym's
-(arXiv:2610.03631). Lengths are in m, wavelengths in Å, angles in degrees and frequencies in Hz."""
+"""The seven design families. The first six are NeutronGym's (arXiv:2610.03631).
 
-import functools
+Lengths are in m, wavelengths in Å, angles in degrees and frequencies in Hz.
+"""
+
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array
+from probegym.physics.neutron.family import Family, Knob, Limit, Named, Observable, Range
+from probegym.physics.neutron.instrument import Component
 
-from probegym.physics.neutron.beamline import Beamline, Readings
-from probegym.physics.neutron.instrument import Component, Instrument
-
-FLOOR_EVENTS = 500
 SEGMENTS = 8
-_MOST_RAYS = 2**22
-
-Range = tuple[float, float]
-Named = Mapping[str, Any]
-
-
-class Knob(NamedTuple):
-    low: float
-    high: float
-    baseline: float
-
-
-class Observable(NamedTuple):
-    """`intensity`, or the `mean` or `std` of a monitor's first axis.
-
-    It is matched within a relative `tolerance`, or else held in a `band` times the baseline's.
-    """
-
-    monitor: str
-    statistic: str
-    label: str
-    tolerance: float = 0.0
-    band: Range | None = None
-
-
-class Limit(NamedTuple):
-    """A specification that needs no simulation: `sides(values)` must be in rising order."""
-
-    text: str
-    sides: Callable[[Named], tuple[Any, Any]]
-
-
-class Measured(NamedTuple):
-    """By observable. `events` are those that plain sampling of the family's `rays` would expect."""
-
-    values: Array
-    errors: Array
-    events: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Family:
-    """`context` gives the training ranges in the order drawn, and `splits` those that differ
-    elsewhere. `derived` is one more entry: its name, the entry it is a multiple of, and the range of
-    that multiple. Unless it is `matching`, the first observable is to be maximised."""
-
-    name: str
-    goal: str
-    components: list[Component]
-    context: dict[str, Range]
-    splits: dict[str, dict[str, Range]]
-    knobs: dict[str, Knob]
-    observables: tuple[Observable, ...]
-    rays: float
-    derived: tuple[str, str, Range] | None = None
-    limits: tuple[Limit, ...] = ()
-    bound: Callable[[Named], Any] | None = None
-    open_ended: bool = False
-    """Whether it has no target, and is scored by its first observable."""
-    baseline_miss: float = 0.1
-    noise: float = 0.015
-    """The relative error of what is not matched."""
-    graded_components: list[Component] = field(default_factory=list)
-    """An equivalent instrument that is quicker to trace."""
-
-    @property
-    def matching(self) -> bool:
-        return self.observables[0].tolerance > 0
-
-    @property
-    def bounds(self) -> np.ndarray:
-        """The lowest and the highest design."""
-        return np.array([knob[:2] for knob in self.knobs.values()], np.float32).T
-
-    def from_unit(self, place: Any) -> Array:
-        """The design at a place in the unit cube."""
-        low, high = self.bounds
-        return jnp.clip(low + place * (high - low), low, high)
-
-    def to_unit(self, design: Any) -> Any:
-        low, high = self.bounds
-        return (design - low) / (high - low)
-
-    def named(self, context: Any, design: Any) -> dict[str, Any]:
-        return dict(zip([*self.context, *self.knobs], [*context, *design], strict=True))
-
-    @functools.cached_property
-    def instrument(self) -> Instrument:
-        """With the middle of the training ranges, and the baseline, as its defaults."""
-        defaults = {name: round(sum(span) / 2, 6) for name, span in self.context.items()}
-        defaults |= {name: knob.baseline for name, knob in self.knobs.items()}
-        return Instrument(self.name, self.components, defaults)
-
-    @functools.cached_property
-    def beamline(self) -> Beamline:
-        graded = Instrument(self.name, self.graded_components or self.components, self.instrument.parameters)
-        return Beamline(
-            graded,
-            monitors=list(dict.fromkeys(o.monitor for o in self.observables)),
-            steps={name: 0.025 * (knob.high - knob.low) for name, knob in self.knobs.items()},
-        )
-
-    def allowed_noise(self, tolerances: Any = None) -> Any:
-        """The relative error of each observable that a grade may have: a fifth of its tolerance."""
-        own = np.array([o.tolerance for o in self.observables], np.float32)
-        return (own if tolerances is None else tolerances) / 5 if self.matching else own + self.noise
-
-    def measure(self, context: Any, design: Any, key: Array, noise: Any, wanted: Any = True) -> Measured:
-        """Trace until the errors are within `noise`, or the beam is plainly below the floor."""
-
-        def enough(readings: Readings, noise: Array) -> Array:
-            values, errors, events = self.observed(readings)
-            # Errors are themselves estimates, so stopping at the limit would often overstep it.
-            return (errors <= 0.7 * noise * values).all() | (events[0] < 0.7 * FLOOR_EVENTS)
-
-        values, rays = self.named(context, design), jnp.where(wanted, _MOST_RAYS, 0)
-        return self.observed(self.beamline(values, key, rays, enough=enough, wanted=jnp.asarray(noise)))
-
-    def slopes(self, context: Any, design: Any, key: Array, pairs: int) -> Measured:
-        """The derivatives of `measure`, with a row for each knob."""
-        values = self.named(context, design)
-        return self.observed(self.beamline.slopes(values, list(self.knobs), key, pairs))
-
-    def observed(self, readings: Readings) -> Measured:
-        rows = []
-        for monitor, statistic, *_ in self.observables:
-            own = readings[monitor]
-            pair = own.intensity, own.error
-            if statistic != "intensity":
-                pair = getattr(own, statistic)[..., 0], getattr(own, f"{statistic}_error")[..., 0]
-            rows.append((*pair, own.events * self.rays))
-        return Measured(*(jnp.stack(column, -1) for column in zip(*rows, strict=True)))
-
-    def margins(self, context: Any, design: Any) -> Array:
-        """The relative room that each limit has left."""
-        sides = [limit.sides(self.named(context, design)) for limit in self.limits]
-        return jnp.array([1 - low / high for low, high in sides], jnp.float32)
 
 
 def _at(z: Any, name: str, kind: str, /, **arguments: Any) -> Component:
@@ -191,7 +48,17 @@ def penumbra(v: Named, distance: Any) -> Any:
 
 _GUIDE = [
     _source("L_in", ("w_in", "w_in"), ("wl", "dwl"), **_square("src_wh")),
-    _at("L_in", "guide", "Guide", w1="w_in", h1="w_in", w2="w_out", h2="w_out", l="L_guide", m="m_coat"),
+    _at(
+        "L_in",
+        "guide",
+        "Guide",
+        w1="w_in",
+        h1="w_in",
+        w2="w_out",
+        h2="w_out",
+        l="L_guide",
+        m="m_coat",
+    ),
 ]
 _GUIDE_CONTEXT: dict[str, Range] = {
     "src_wh": (0.06, 0.14),
@@ -210,7 +77,10 @@ _PINS = dict.fromkeys(("r_pin1", "r_pin2"), Knob(0.001, 0.02, 0.005))
 _DISK: dict[str, Any] = {"radius": 0.35, "yheight": 0.05, "nslit": 1, "nu": "nu"}
 
 # Joints crowd towards the ends, where an ellipse bends most.
-_JOINTS = [round((1 - math.cos(math.pi * (k / SEGMENTS * 0.8 + 0.1)) / math.cos(0.1 * math.pi)) / 2, 4) for k in range(SEGMENTS + 1)]
+_JOINTS = [
+    round((1 - math.cos(math.pi * (k / SEGMENTS * 0.8 + 0.1)) / math.cos(0.1 * math.pi)) / 2, 4)
+    for k in range(SEGMENTS + 1)
+]
 _GUIDE_LENGTH = "(L_total-L_in-d_sample)"
 _UNIT_BRILLIANCE = "1/(1e4*sample_w*sample_h*pow(2*div_max*DEG2RAD,2)*2*dwl)"
 
@@ -246,7 +116,11 @@ _ALL = (
         ],
         _GUIDE_CONTEXT | {"det_wh": (0.015, 0.03), "div_max": (0.3564, 2.2176)},
         {"heldout": {"L_guide": (12.5, 16)}},
-        {"w_in": Knob(0.01, 0.09, 0.012), "w_out": Knob(0.01, 0.09, 0.012), "m_coat": Knob(1, 3, 1)},
+        {
+            "w_in": Knob(0.01, 0.09, 0.012),
+            "w_out": Knob(0.01, 0.09, 0.012),
+            "m_coat": Knob(1, 3, 1),
+        },
         (
             Observable("divmon", "intensity", "accepted intensity (n/s)"),
             Observable("divmon", "std", "horizontal divergence (std, degrees)", band=(0.3, 3)),
@@ -255,7 +129,9 @@ _ALL = (
         1e5,
         ("div_max", "wl", (0.099 * 1.2, 0.099 * 2.8)),
         (
-            Limit("0.099·m_coat·wl ≤ div_max", lambda v: (0.099 * v["m_coat"] * v["wl"], v["div_max"])),
+            Limit(
+                "0.099·m_coat·wl ≤ div_max", lambda v: (0.099 * v["m_coat"] * v["wl"], v["div_max"])
+            ),
             Limit("w_out ≤ det_wh", lambda v: (v["w_out"], v["det_wh"])),
         ),
         lambda v: (100 * v["det_wh"] * 2 * v["div_max"] * math.pi / 180) ** 2 * 2 * v["dwl"],
@@ -290,7 +166,8 @@ _ALL = (
     Family(
         "sans_collimation",
         "Choose two pinholes, L_coll apart, that put the most scattered neutrons on a small-angle "
-        "detector. At d behind the second, the beam's radius is ρ(d) = r_pin2 + (r_pin1 + r_pin2)·d/L_coll.",
+        "detector. At d behind the second, the beam's radius is ρ(d) = r_pin2 + (r_pin1 + "
+        "r_pin2)·d/L_coll.",
         [
             *_PINHOLES,
             _at(
@@ -313,7 +190,12 @@ _ALL = (
             _spectrum("3.21+L_coll+det_dist", "Ldetector", (0.6, 0.6), "0.8*wl", "1.2*wl"),
         ],
         _SANS_CONTEXT
-        | {"r_sphere": (50, 150), "det_dist": (2.5, 3.5), "stop_r": (0.011, 0.025), "sample_wh": (0.007, 0.016)},
+        | {
+            "r_sphere": (50, 150),
+            "det_dist": (2.5, 3.5),
+            "stop_r": (0.011, 0.025),
+            "sample_wh": (0.007, 0.016),
+        },
         {"heldout": {"L_coll": (4.5, 6)}},
         _PINS,
         (
@@ -324,7 +206,10 @@ _ALL = (
         8e5,
         limits=(
             Limit("ρ(0.2) ≤ sample_wh/2", lambda v: (penumbra(v, 0.2), v["sample_wh"] / 2)),
-            Limit("ρ(det_dist + 0.1) ≤ stop_r", lambda v: (penumbra(v, v["det_dist"] + 0.1), v["stop_r"])),
+            Limit(
+                "ρ(det_dist + 0.1) ≤ stop_r",
+                lambda v: (penumbra(v, v["det_dist"] + 0.1), v["stop_r"]),
+            ),
             Limit(
                 "ρ(det_dist + 0.2) ≤ wl·det_dist/(2π·r_sphere)",
                 lambda v: (
@@ -333,7 +218,9 @@ _ALL = (
                 ),
             ),
         ),
-        bound=lambda v: 1e7 * v["wl"] * (100 * math.pi * v["r_pin1"] * v["r_pin2"] / v["L_coll"]) ** 2,
+        bound=lambda v: (
+            1e7 * v["wl"] * (100 * math.pi * v["r_pin1"] * v["r_pin2"] / v["L_coll"]) ** 2
+        ),
     ),
     Family(
         "sans_match",
@@ -356,7 +243,8 @@ _ALL = (
     ),
     Family(
         "tof_chopper",
-        "Two disk choppers, L_ch apart, turn at nu. The first opens for 5°. Choose nu and the second's "
+        "Two disk choppers, L_ch apart, turn at nu. The first opens for 5°. Choose nu and the "
+        "second's "
         "phase and opening, so that the spectrum L_sample later has the wanted centre and width.",
         [
             _source(1, (0.03, 0.03), ("lam0", "dlam"), radius="src_r", flux=1e12),
@@ -364,7 +252,13 @@ _ALL = (
             _at("1+L_ch", "chopper2", "DiskChopper", **_DISK, theta_0="theta2", phase="phase"),
             _spectrum("1+L_ch+L_sample", "lmon", (0.04, 0.06), 0.2, 20),
         ],
-        {"L_ch": (5, 9), "L_sample": (1, 3), "lam0": (5, 5), "dlam": (4, 4), "src_r": (0.015, 0.03)},
+        {
+            "L_ch": (5, 9),
+            "L_sample": (1, 3),
+            "lam0": (5, 5),
+            "dlam": (4, 4),
+            "src_r": (0.015, 0.03),
+        },
         {"heldout": {"L_ch": (9.5, 12)}},
         {"nu": Knob(20, 60, 30), "phase": Knob(20, 340, 110), "theta2": Knob(2, 20, 10)},
         (
@@ -379,12 +273,35 @@ _ALL = (
         "coating, so that the spectrum behind it has the wanted centre and width.",
         [
             _source(2, ("w_ch", 0.05), ("lam0", "dlam"), **_square("src_wh"), flux=1e12),
-            _at(2, "bender", "Bender", w="w_ch", h=0.05, r="r_curve", l="L_bend", k=1, d=0.0005, ma="m_coat", mi="m_coat", ms="m_coat"),
+            _at(
+                2,
+                "bender",
+                "Bender",
+                w="w_ch",
+                h=0.05,
+                r="r_curve",
+                l="L_bend",
+                k=1,
+                d=0.0005,
+                ma="m_coat",
+                mi="m_coat",
+                ms="m_coat",
+            ),
             _spectrum("2+L_bend+L_out", "lmon", (0.12, 0.08), 0.2, 14),
         ],
-        {"L_bend": (12, 22), "L_out": (1, 1), "src_wh": (0.1, 0.1), "lam0": (3, 7.5), "dlam": (0.9, 4.125)},
+        {
+            "L_bend": (12, 22),
+            "L_out": (1, 1),
+            "src_wh": (0.1, 0.1),
+            "lam0": (3, 7.5),
+            "dlam": (0.9, 4.125),
+        },
         {"heldout": {"L_bend": (23, 30)}},
-        {"r_curve": Knob(40, 550, 200), "w_ch": Knob(0.02, 0.08, 0.03), "m_coat": Knob(1.5, 4, 2.5)},
+        {
+            "r_curve": Knob(40, 550, 200),
+            "w_ch": Knob(0.02, 0.08, 0.03),
+            "m_coat": Knob(1.5, 4, 2.5),
+        },
         (
             Observable("lmon", "mean", "mean wavelength (Å)", 0.0025),
             Observable("lmon", "std", "wavelength spread (std, Å)", 0.01),
@@ -395,14 +312,31 @@ _ALL = (
     ),
     Family(
         "guide_transport",
-        f"Carry the source's brilliance over L_total to a sample that accepts ±div_max degrees. The "
-        f"guide starts at L_in and ends d_sample before the sample. Its {SEGMENTS} segments meet at "
+        "Carry the source's brilliance over L_total to a sample that accepts ±div_max degrees. "
+        "The "
+        f"guide starts at L_in and ends d_sample before the sample. Its {SEGMENTS} segments "
+        "meet at "
         f"the shares {', '.join(f'{j:g}' for j in _JOINTS)} of its length. Choose the width w and "
         "height h there, and each segment's coating m: straight, tapered, ballistic or elliptic.",
         [
-            _source("L_in", ("w0", "h0"), ("wl", "dwl"), xwidth="src_w", yheight="src_h", flux=_UNIT_BRILLIANCE),
+            _source(
+                "L_in",
+                ("w0", "h0"),
+                ("wl", "dwl"),
+                xwidth="src_w",
+                yheight="src_h",
+                flux=_UNIT_BRILLIANCE,
+            ),
             *_segments(False),
-            _at("L_total", "sample", "Divergence_monitor", xwidth="sample_w", yheight="sample_h", maxdiv_h="div_max", maxdiv_v="div_max"),
+            _at(
+                "L_total",
+                "sample",
+                "Divergence_monitor",
+                xwidth="sample_w",
+                yheight="sample_h",
+                maxdiv_h="div_max",
+                maxdiv_v="div_max",
+            ),
         ],
         {
             "L_total": (22, 29),
@@ -429,7 +363,18 @@ _ALL = (
         noise=0.007,
         # Mirrors are reciprocal, and nearly every ray that is sent back from the sample counts.
         graded_components=[
-            _at(0, "accepted", "Source_div", xwidth="sample_w", yheight="sample_h", focus_aw="2*div_max", focus_ah="2*div_max", lambda0="wl", dlambda="dwl", flux=_UNIT_BRILLIANCE),
+            _at(
+                0,
+                "accepted",
+                "Source_div",
+                xwidth="sample_w",
+                yheight="sample_h",
+                focus_aw="2*div_max",
+                focus_ah="2*div_max",
+                lambda0="wl",
+                dlambda="dwl",
+                flux=_UNIT_BRILLIANCE,
+            ),
             *_segments(True),
             _at("L_total", "sample", "Monitor", xwidth="src_w", yheight="src_h"),
         ],

@@ -69,7 +69,10 @@ def tally(
             for size in sizes:
                 parts = list(itertools.islice(results, -(-size // _CHUNK)))
                 for name, total in totals.items():
-                    total.add(sum(part[name][0] for part in parts) / size, sum(part[name][1] for part in parts))
+                    total.add(
+                        sum(part[name][0] for part in parts) / size,
+                        sum(part[name][1] for part in parts),
+                    )
                 done += int(size)
                 if progress is not None:
                     progress(done, rays * len(designs))
@@ -84,7 +87,9 @@ def auto_limits(setup: Setup, seed: int) -> Limits:
     for name, (low, high) in (_pilot(setup, seed, False)[0] if names else {}).items():
         if name in names:
             low, high = np.where(low <= high, [low, high], 0.0)
-            limits[name] = np.stack([low, np.maximum(high, low + 1e-6 * np.maximum(abs(low), 1))], -1)
+            limits[name] = np.stack(
+                [low, np.maximum(high, low + 1e-6 * np.maximum(abs(low), 1))], -1
+            )
     return limits
 
 
@@ -112,7 +117,7 @@ class _Total:
         self.mean, self.squares, self.events = np.zeros((3, int(np.prod(self.shape))))
         self.rows: list[Any] = []
 
-    def add(self, intensity: np.ndarray, events: np.ndarray) -> None:
+    def add(self, intensity: Any, events: Any) -> None:
         total, moments = intensity.sum(), np.zeros((2, len(self.scales)))
         for k, scale in enumerate(self.scales if total > 0 else ()):
             profile = intensity.reshape(-1, self.scales[0].bins).sum(k)
@@ -127,7 +132,9 @@ class _Total:
     def tally(self) -> Tally:
         count = len(self.rows)
         error = np.sqrt(self.squares / (count * (count - 1))) if count > 1 else self.mean
-        histogram = Histogram(*(part.reshape(self.shape) for part in (self.mean, error, self.events)))
+        histogram = Histogram(
+            *(part.reshape(self.shape) for part in (self.mean, error, self.events))
+        )
         return Tally(self.scales, Sums(*map(np.array, zip(*self.rows, strict=True))), histogram)  # type: ignore[arg-type]
 
 
@@ -171,7 +178,9 @@ def _blocks(transport: Transport[Any], start: Any, words: Array, span: Array, ro
 
 
 @chunk_jit
-def _binned(layout: Layout, values: Array, limits: Limits, words: Array, span: Array, rows: int) -> Any:
+def _binned(
+    layout: Layout, values: Array, limits: Limits, words: Array, span: Array, rows: int
+) -> Any:
     def record(tallies: Any, name: str, axes: list[Axis], counted: Counted) -> Any:
         index = jnp.zeros(counted.share.shape, jnp.int32)
         for axis, bins in zip(axes[::-1], counted.bins[::-1], strict=True):
@@ -201,7 +210,7 @@ def _pilot(setup: Setup, seed: int, plain: bool) -> Any:
 
 
 @chunk_jit
-def _survey(layout: Layout, values: Array, words: Array, plain: bool) -> Any:
+def _survey(layout: Layout, values: Any, words: Any, plain: bool) -> Any:
     """The extremes at each monitor, and if `plain` the rays alive after each component."""
 
     def record(tallies: Any, name: str, axes: list[Axis], counted: Counted) -> Any:
@@ -220,4 +229,6 @@ def _survey(layout: Layout, values: Array, words: Array, plain: bool) -> Any:
     far = {name: jnp.full(len(own), jnp.inf, jnp.float32) for name, own in axes.items()}
     start = {n: (f, -f) for n, f in far.items()}, {p.component.name: jnp.int32(-1) for p in placed}
     transport = Transport(placed, axes, record, split=False, watch=watch if plain else None)
-    return _blocks(transport, start, words, jnp.array([0, _PILOT * (8 if plain else 1)], jnp.uint32), 1)
+    return _blocks(
+        transport, start, words, jnp.array([0, _PILOT * (8 if plain else 1)], jnp.uint32), 1
+    )

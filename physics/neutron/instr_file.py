@@ -22,12 +22,11 @@ from probegym.physics.neutron.instrument import (
 MAX_BYTES = 2**20
 MAX_INCLUDES = 100
 
-_KEYWORDS = {
-    word.upper(): word
-    for word in """Absolute At Category Component UserVars Define Declare End Finally Initialize
-        Instrument Relative Rotated Previous Trace Extend Group Save Jump When Next Iterate Myself
-        Copy Split Removable Cpu Dependency Shell Search MetaData""".split()
-} | {"INITIALISE": "Initialize"}
+_WORDS = """Absolute At Category Component UserVars Define Declare End Finally Initialize Instrument
+    Relative Rotated Previous Trace Extend Group Save Jump When Next Iterate Myself Copy Split
+    Removable Cpu Dependency Shell Search MetaData"""
+_KEYWORDS = {word.upper(): word for word in _WORDS.split()} | {"INITIALISE": "Initialize"}
+_TYPES = ("double", "float", "int", "long", "short", "char", "unsigned", "string", "vector", "NULL")
 
 
 def read_instrument(path: PathLike) -> Instrument:
@@ -62,7 +61,7 @@ def with_defaults(path: PathLike, values: Mapping[str, Any]) -> str:
 
 
 def _tokens(path: Path) -> list[Any]:
-    """Keywords count in any letter case, as they do in McStas."""
+    """As in McStas, its keywords count in any letter case, and those of C++ are plain names."""
     try:
         from antlr4 import InputStream
         from mccode_antlr.grammar.McInstrLexer import McInstrLexer
@@ -72,9 +71,12 @@ def _tokens(path: Path) -> list[Any]:
     stream.name = str(path)
     lexer = _strict(McInstrLexer(stream), path)
     tokens = [token for token in lexer.getAllTokens() if not token.channel]
-    for token in tokens:
-        if token.type == lexer.Identifier and token.text.upper() in _KEYWORDS:
+    naming = (lexer.Instrument, lexer.Component, lexer.Relative, lexer.Group)
+    for before, token in zip([None, *tokens], tokens, strict=False):
+        if token.text.upper() in _KEYWORDS:
             token.type = getattr(lexer, _KEYWORDS[token.text.upper()])
+        elif token.text.isidentifier() and (token.text not in _TYPES or getattr(before, "type", 0) in naming):
+            token.type = lexer.Identifier
     if not tokens:
         raise InputError(f"{path} holds no instrument.")
     return tokens
@@ -151,7 +153,9 @@ class _Reader:
         tokens = iter(_tokens(path))
         for token in tokens:
             if token.text.startswith("#"):
-                raise _origin(token).error(f"the native reader has no {token.text[:20]}. {ENGINE_HINT}")
+                raise _origin(token).error(
+                    f"the native reader has no {token.text[:20]}. {ENGINE_HINT}"
+                )
             if token.text == "%include" and (name := next(tokens, None)):
                 inner = self.included(name)
                 if not re.search(r"\bDEFINE\s+INSTRUMENT\b", read_text(inner), re.IGNORECASE):

@@ -39,8 +39,8 @@ class Component:
     """`Component("taper", "Guide", at=(0, 0, "gap"), relative="source", l=10, w1=0.05, ...)`.
 
     The other keywords are the McStas component's own. `relative` and `rotated_relative` name an
-    earlier component, or PREVIOUS; None is the laboratory. Without the second, `rotated` is relative
-    to the first. A string value is C, apart from a parameter that takes text.
+    earlier component, or PREVIOUS; None is the laboratory. Without the second, `rotated` is
+    relative to the first. A string value is C, apart from a parameter that takes text.
     """
 
     name: str
@@ -100,7 +100,11 @@ class Component:
 
         head = f"{f'SPLIT {self.split} ' if self.split else ''}COMPONENT {self.name} = {self.kind}("
         pieces = [f"{key}={value}" for key, value in self.arguments]
-        lines = [head + ",\n    ".join(", ".join(pieces[i : i + 4]) for i in range(0, len(pieces), 4)) + ")"]
+        lines = [
+            head
+            + ",\n    ".join(", ".join(pieces[i : i + 4]) for i in range(0, len(pieces), 4))
+            + ")"
+        ]
         lines += [f"WHEN ({self.when})"] if self.when else []
         lines += [f"AT ({', '.join(self.at)}) {frame(self.relative)}"]
         if self.rotated != ("0",) * 3 or self.rotated_relative != self.relative:

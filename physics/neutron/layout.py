@@ -1,9 +1,7 @@
 """An instrument with values: its components checked and placed, and what of that is compiled in."""
 
-import importlib
 import math
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,28 +11,27 @@ import numpy as np
 
 from probegym.kernels.neutron.rays import Vector, along, dot
 from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.neutron.arguments import (
+    Require,
+    arguments,
+    evaluated,
+    form_of,
+    kind_of,
+    switches_of,
+    variables,
+)
 from probegym.physics.neutron.arithmetic import (
     ENGINE_HINT,
-    Unsupported,
-    Value,
-    evaluate,
-    execute,
     library,
     names_in,
 )
-from probegym.physics.neutron.components.base import KINDS, REQUIRED, Part, Surroundings
+from probegym.physics.neutron.components.base import Part, Surroundings
 from probegym.physics.neutron.components.monitors import Monitor
 from probegym.physics.neutron.components.sources import Source
 from probegym.physics.neutron.instrument import Component, Instrument
 
-for _module in ("apertures", "guides", "monitor_nd", "scatterers"):
-    importlib.import_module(f"probegym.physics.neutron.components.{_module}")
-
 MAX_SPLIT = 10**6
-_RAY_STATE = {"x", "y", "z", "vx", "vy", "vz", "t", "p", "sx", "sy", "sz"}
 _AXES: tuple[Vector, ...] = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
-
-Require = Callable[[Any, Callable[[], InputError]], None]
 
 
 class Frame(NamedTuple):
@@ -46,7 +43,11 @@ class Frame(NamedTuple):
     def local(self, direction: Vector) -> Vector:
         if self.axes is _AXES:
             return direction
-        return dot(self.axes[0], direction), dot(self.axes[1], direction), dot(self.axes[2], direction)
+        return (
+            dot(self.axes[0], direction),
+            dot(self.axes[1], direction),
+            dot(self.axes[2], direction),
+        )
 
     def place_of(self, other: "Frame") -> Vector:
         return self.local(along(other.position, -1.0, self.position))
@@ -86,14 +87,16 @@ class Layout:
         been used, whether those values are valid and fit this layout."""
         conditions = []
         values = {**values, **dict(self.texts)}
-        placed = _place(self.instrument, values, self.gravity, lambda ok, _: conditions.append(ok), self.forms)
+        placed = _place(
+            self.instrument, values, self.gravity, lambda ok, _: conditions.append(ok), self.forms
+        )
 
         def valid() -> Any:
             for _, part, _ in placed:
                 for name in (*part.asked, "WHEN"):
                     if part.values[name] is not None:
                         conditions.append(jnp.sign(part.values[name]) == part.form[name])
-                conditions.extend(part.values[k] == part.form[k] for k in _switches(part))
+                conditions.extend(part.values[k] == part.form[k] for k in switches_of(part))
             return jnp.stack([jnp.asarray(ok, bool) for ok in conditions]).all()
 
         return placed, valid
@@ -118,7 +121,9 @@ class Setup(NamedTuple):
         return set_up(self.layout.instrument, self.parameters | dict(values), self.layout.gravity)
 
 
-def set_up(instrument: Instrument, given: Mapping[str, Any] | None = None, gravity: bool = False) -> Setup:
+def set_up(
+    instrument: Instrument, given: Mapping[str, Any] | None = None, gravity: bool = False
+) -> Setup:
     """Whatever the native engine cannot honour is refused here, by name and line."""
 
     def require(ok: Any, refusal: Callable[[], InputError]) -> None:
@@ -126,7 +131,7 @@ def set_up(instrument: Instrument, given: Mapping[str, Any] | None = None, gravi
             raise refusal()
 
     for component in instrument.components:
-        _kind(component)
+        kind_of(component)
     values = instrument.values(given)
     with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
         placed = _place(instrument, values, gravity, require, None)
@@ -140,8 +145,11 @@ def set_up(instrument: Instrument, given: Mapping[str, Any] | None = None, gravi
 def _place(
     instrument: Instrument, values: Mapping[str, Any], gravity: bool, require: Require, forms: Any
 ) -> list[Placed]:
-    names = _variables(instrument, values, require)
-    narrow = (lambda tree: tree) if forms is None else single
+    names = variables(instrument, values, require)
+
+    def narrow(tree: Any) -> Any:
+        return tree if forms is None else single(tree)
+
     frames: dict[str, Frame] = {}
     for component in instrument.components:
         if component.name in frames:
@@ -157,9 +165,9 @@ def _place(
 
         up = frame.local(_AXES[1])
         pull = along((0.0, 0.0, 0.0), -9.81, up) if gravity else None
-        kind = _kind(component)
-        own = _arguments(component, kind, names, require)
-        form = _form(kind, own) if forms is None else dict(forms[index])
+        kind = kind_of(component)
+        own = arguments(component, kind, names, require)
+        form = form_of(kind, own) if forms is None else dict(forms[index])
         part = kind(narrow(own), form, Surroundings(narrow(pull), narrow(up), target))
         if forms is None:
             form |= part.modes(longest, dict(component.arguments))
@@ -187,34 +195,6 @@ def single(tree: Any) -> Any:
     return jax.tree.map(one, tree)
 
 
-def _variables(instrument: Instrument, values: Mapping[str, Any], require: Require) -> Any:
-    names = {
-        name: Value(np.float64(v) if isinstance(v := values[name], float) else v, kind == "int")
-        for name, _, kind in instrument.parameters
-    }
-    for blocks, shared in ((instrument.declare, True), (instrument.initialize, False)):
-        for code in blocks:
-            try:
-                exits = execute(code.text, names if shared else ChainMap({}, names))
-            except Unsupported as error:
-                raise code.origin.error(str(error), error.line) from None
-            for reached, line in exits:
-                message = "the instrument calls exit for these parameters."
-                require(library(reached).logical_not(reached), lambda: code.origin.error(message, line))  # noqa: B023
-    return names
-
-
-def _number(component: Component, key: str, text: str, names: Any, require: Require) -> Any:
-    try:
-        value = evaluate(text, names).number
-    except Unsupported as error:
-        raise component.error(f"{key}: {error}", key) from None
-    if not isinstance(value, str):
-        finite = library(value).isfinite(value)
-        require(finite, lambda: component.error(f"{key} = {text} is {value}.", key))
-    return value
-
-
 def _frame(component: Component, names: Any, frames: dict[str, Frame], require: Require) -> Frame:
     def reference(name: str | None) -> Frame:
         if name is None or (name.upper() == "PREVIOUS" and not frames):
@@ -226,7 +206,7 @@ def _frame(component: Component, names: Any, frames: dict[str, Frame], require: 
         return frames[name]
 
     def numbers(key: str, texts: tuple[str, ...]) -> Any:
-        found = [_number(component, key, text, names, require) for text in texts]
+        found = [evaluated(component, key, text, names, require) for text in texts]
         if any(isinstance(value, str) for value in found):
             raise component.error(f"{key} takes numbers.", key)
         return found
@@ -244,75 +224,8 @@ def _frame(component: Component, names: Any, frames: dict[str, Frame], require: 
     return Frame(reference(component.relative).point(numbers("AT", component.at)), axes)
 
 
-def _kind(component: Component) -> type[Part]:
-    if component.kind not in KINDS:
-        same = [name for name in KINDS if name.lower() == component.kind.lower()]
-        hint = f"Did you mean {same[0]}?" if same else ENGINE_HINT
-        raise component.error(f"the native engine has no component {component.kind}. {hint}")
-    return KINDS[component.kind]
-
-
-def _arguments(component: Component, kind: type[Part], names: Any, require: Require) -> Any:
-    foreign, values = kind.defaults(foreign=True), dict(kind.defaults())
-    for key, text in component.arguments:
-        if key not in values and key not in foreign:
-            raise component.error(str(unknown_name("parameter", key, [*values, *foreign])), key)
-        value, default = _number(component, key, text, names, require), (values | foreign)[key]
-        if isinstance(default, str) and default != REQUIRED:
-            value = value or "NULL" if isinstance(value, str) or text in ("0", "NULL") else None
-        elif isinstance(value, str):
-            value = None
-        if value is None:
-            raise component.error(f"{key} = {text} mistakes text for a number, or the reverse.", key)
-        refusals = _signs(kind, key, value)
-        if key in foreign:
-            refusals = iter([(value == default, f"is beyond the native engine. {ENGINE_HINT[:-1]}")])
-        for ok, words in refusals:
-            require(ok, lambda: component.error(f"{key} = {_shown(value)} {words}.", key))  # noqa: B023
-        values[key] = value
-    if missing := [key for key, value in values.items() if value is REQUIRED]:
-        raise component.error(f"give {' and '.join(missing)}.")
-    if component.when and (state := names_in(component.when) & _RAY_STATE):
-        raise component.error(f"natively WHEN cannot read the ray's {min(state)}. {ENGINE_HINT}", "WHEN")
-    when, split = (
-        _number(component, key, text or "1", names, require)
-        for key, text in (("WHEN", component.when), ("SPLIT", component.split))
-    )
-    if isinstance(when, str) or isinstance(split, str):
-        raise component.error("WHEN and SPLIT take numbers.")
-    split = library(split).maximum(library(split).trunc(split), 1)
-    return {k: v for k, v in values.items() if k not in foreign} | {"WHEN": when * when, "SPLIT": split}
-
-
-def _shown(value: Any) -> str:
-    return repr(value) if isinstance(value, str) else f"{value:g}"
-
-
-def _signs(kind: type[Part], key: str, value: Any) -> Iterator[tuple[Any, str]]:
-    if isinstance(value, str):
-        return
-    if key in kind.positive.split():
-        yield value > 0, "must be above 0"
-    elif key not in kind.signed.split():
-        yield value >= 0, "must not be negative"
-    if key in kind.switches.split():
-        yield (value % 1 == 0) & (abs(value) < 2**31), "must be a whole number"
-
-
-def _switches(part: Part | type[Part]) -> list[str]:
-    return [*part.switches.split(), "SPLIT"]
-
-
-def _form(kind: type[Part], values: Mapping[str, Any]) -> dict[str, Any]:
-    switches = _switches(kind)
-    return {
-        key: v if v is None or isinstance(v, str) else int(v if key in switches else np.sign(v))
-        for key, v in values.items()
-    }
-
-
 def _check_order(placed: list[Placed]) -> None:
-    working = [p for p in placed if p.active and type(p.part).act is not Part.act or _counts(p)]
+    working = [p for p in placed if (p.active and type(p.part).act is not Part.act) or _counts(p)]
     sources = [p for p in placed if p.active and isinstance(p.part, Source)]
     if not sources:
         raise InputError("The instrument has no source that the native engine can run.")
@@ -329,7 +242,9 @@ def _check_order(placed: list[Placed]) -> None:
             raise component.error(f"a ray is split {MAX_SPLIT:,} times at most.")
         if component.group and component.group in ended:
             raise component.error(f"natively a GROUP's members are neighbours. {ENGINE_HINT}")
-        if (split or component.group) and index <= start or split and before == component.group != None:  # noqa: E711
+        if ((split or component.group) and index <= start) or (
+            split and component.group and before == component.group
+        ):
             raise component.error(f"natively it can have no SPLIT or GROUP here. {ENGINE_HINT}")
 
 

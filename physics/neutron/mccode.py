@@ -72,16 +72,16 @@ def _measurement(block: dict[str, str], folder: Path) -> Measurement:
     for k, bins in enumerate(sizes):
         name, _, unit = block["xy"[k] + "label"].partition("[")
         unit = unit.partition("]")[0]
-        scales.append(Scale(name.strip(), _UNITS.get(unit, unit), *limits[2 * k : 2 * k + 2], bins))  # type: ignore[call-arg]
+        scales.append(
+            Scale(name.strip(), _UNITS.get(unit, unit), limits[2 * k], limits[2 * k + 1], bins)
+        )
     if sizes:
         table = np.loadtxt(folder / block["filename"], ndmin=2, encoding="latin-1")
         data = table.T[1:4] if len(sizes) == 1 else table.reshape(-1, *sizes[::-1])
         data = np.concatenate([data, np.zeros((3 - len(data), *data.shape[1:]))])
     moments = np.zeros((4, len(scales)))
     for k, scale in enumerate(scales if data[0].sum() else ()):
-        weight, variance = (
-            part.reshape(-1, sizes[0]).sum(k) for part in (data[0], data[1] ** 2)
-        )
+        weight, variance = (part.reshape(-1, sizes[0]).sum(k) for part in (data[0], data[1] ** 2))
         mean = weight @ scale.centres / weight.sum()
         squares = (scale.centres - mean) ** 2
         std = np.sqrt(max(weight @ squares / weight.sum(), 0))
@@ -93,7 +93,9 @@ def _measurement(block: dict[str, str], folder: Path) -> Measurement:
         )
     reading = Reading(total, *moments[:2], error, *moments[2:], events)  # type: ignore[arg-type, call-arg]
     position = tuple(map(float, block["position"].split()))
-    return Measurement(reading, scales, Histogram(*data), block["title"], block["filename"], position)
+    return Measurement(
+        reading, scales, Histogram(*data), block["title"], block["filename"], position
+    )
 
 
 def _lines(fields: Sequence[tuple[str, object]], prefix: str) -> str:
@@ -152,7 +154,9 @@ def _description(
 ) -> list[tuple[str, object]]:
     r, scales, counts = monitor.reading, monitor.scales, monitor.histogram.intensity
     sizes = ", ".join(str(scale.bins) for scale in scales)
-    moments = (f"{c}0={r.mean[k]:.9g}; d{c}={r.std[k]:.9g};" for k, c in enumerate("XY"[: len(scales)]))
+    moments = (
+        f"{c}0={r.mean[k]:.9g}; d{c}={r.std[k]:.9g};" for k, c in enumerate("XY"[: len(scales)])
+    )
     labels = [f"{scale.name} [{scale.unit}]" for scale in scales]
     limits = " ".join(f"{scale.low:.10g} {scale.high:.10g}" for scale in scales)
     fields: list[tuple[str, object]] = [
@@ -199,8 +203,15 @@ def _write_scan(results: Sequence[Result], folder: Path) -> None:
         ("variables", " ".join([*names, *(f"{name}_I {name}_ERR" for name in monitors)])),
     ]
     count = ("Numpoints", len(results))
-    (folder / "mccode.sim").write_text(_opening(first, [count]) + _block("data", fields), "utf-8", "replace")
+    (folder / "mccode.sim").write_text(
+        _opening(first, [count]) + _block("data", fields), "utf-8", "replace"
+    )
     held = ("Param", ", ".join(f"{k} = {v}" for k, v in first.parameters.items()))
-    head = [("Instrument-source", f"'{first.instrument}.instr'"), ("Ncount", first.rays), count, held]
+    head = [
+        ("Instrument-source", f"'{first.instrument}.instr'"),
+        ("Ncount", first.rays),
+        count,
+        held,
+    ]
     header = _lines([*head, *fields], "").rstrip()
     np.savetxt(folder / "mccode.dat", rows, "%.10g", header=header, encoding="utf-8")

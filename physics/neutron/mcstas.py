@@ -20,11 +20,14 @@ from probegym.physics.neutron.results import Result
 
 
 def home() -> Path | None:
-    """The installation that PROBEGYM_MCSTAS names, the one that `make peers` built, or the PATH's."""
+    """The installation that PROBEGYM_MCSTAS names, the one that `make peers` built, or the
+    PATH's."""
     found = shutil.which("mcrun")
     named = os.environ.get("PROBEGYM_MCSTAS")
     places = [Path(sys.prefix, "peers/mcstas"), *([Path(found).parents[1]] if found else [])]
-    return next((p for p in ([Path(named)] if named else places) if (p / "bin/mcrun").exists()), None)
+    return next(
+        (p for p in ([Path(named)] if named else places) if (p / "bin/mcrun").exists()), None
+    )
 
 
 def run(
@@ -81,7 +84,8 @@ def compiled(instrument: Instrument | PathLike) -> Path:
 
 def _sources(path: Path) -> dict[str, str]:
     """The file, and those near it that it includes or whose components it may use."""
-    sources, pending = {}, [("instrument.instr", path)]
+    sources: dict[str, str] = {}
+    pending = [("instrument.instr", path)]
     while pending and len(sources) <= MAX_INCLUDES:
         name, file = pending.pop()
         sources[name] = text = read_text(file)

@@ -56,7 +56,9 @@ def project(wanted: Place, at: Place, margins: Array, slopes: Array, metric: Arr
         return forces.at[k].set(jnp.maximum(forces[k] + short / stiffness, 0))
 
     forces = jnp.zeros_like(margins)
-    return place(jax.lax.fori_loop(0, _SWEEPS * len(margins), relax, forces) if len(margins) else forces)
+    return place(
+        jax.lax.fori_loop(0, _SWEEPS * len(margins), relax, forces) if len(margins) else forces
+    )
 
 
 class Solution(NamedTuple):
@@ -93,7 +95,13 @@ def solve(
         place, own = select(fresh | (gain < 1), (trial, found), (place, own))
         miss = jnp.abs(found).max()
         kept = select(miss < best.miss, (trial, miss), (best.place, best.miss))
-        return Solution(*kept, best.steps + 1), start + fresh, place, own, jnp.where(fresh, 0.25, radius)  # type: ignore[return-value]
+        return (
+            Solution(*kept, best.steps + 1),
+            start + fresh,
+            place,
+            own,
+            jnp.where(fresh, 0.25, radius),
+        )  # type: ignore[return-value]
 
     own = jnp.ones(jax.eval_shape(residuals, starts[0], key).shape, jnp.float32)
     nothing = Solution(starts[0], jnp.float32(jnp.inf), jnp.int32(0))

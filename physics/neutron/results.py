@@ -91,7 +91,9 @@ class Measurement:
             for k, scale in enumerate(self.scales if self.events else ())
         ]
         for name, (values, errors) in self.slopes.items():
-            widths = ", ".join(f"{v:.4g} ± {e:.2g}" for v, e in zip(values[2], errors[2], strict=True))
+            widths = ", ".join(
+                f"{v:.4g} ± {e:.2g}" for v, e in zip(values[2], errors[2], strict=True)
+            )
             line = f"  d/d {name}: intensity {values[0]:.4g} ± {errors[0]:.2g}"
             lines.append(line + (f"; std {widths}" if widths else ""))
         return "\n".join(lines)

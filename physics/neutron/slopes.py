@@ -39,7 +39,10 @@ def slopes(
     for name, (below, above) in pairs.items():
         low, high, span = next(tallies), next(tallies), above.values[name] - below.values[name]
         for monitor, own in found.items():
-            parts = [(b - a) / span for a, b in zip(*map(_parts, (low[monitor], high[monitor])), strict=True)]
+            parts = [
+                (b - a) / span
+                for a, b in zip(*map(_parts, (low[monitor], high[monitor])), strict=True)
+            ]
             own[name] = Slope(
                 tuple(part.mean(0) for part in parts),
                 tuple(standard_error(part, np) for part in parts),
@@ -68,7 +71,8 @@ def choose_steps(setup: Setup, names: Sequence[str], limits: Limits) -> dict[str
             step /= min(max(excess, 1.5), 8)
         if name not in steps:
             raise InputError(
-                f"There is no gradient in {name}: it is a count or a switch, or the results jump at "
+                f"There is no gradient in {name}: it is a count or a switch, or the results "
+                "jump at "
                 "this value. Leave it out."
             )
     return steps

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
@@ -24,15 +25,16 @@ T = TypeVar("T")
 
 
 class Block(NamedTuple):
-    """Rows of `width` points of scrambled sequences, of which the first `count` of each are used."""
+    """Rows of `width` points of scrambled sequences, of which the first `used` of each are used."""
 
     seeds: Array
     first: Array
-    count: Array
+    used: Array
     width: int
 
 
-class _Draws(NamedTuple):
+@dataclass
+class _Draws:
     """Each call gives the rays their next coordinate. `copied` is the SPLIT that is under way."""
 
     block: Block
@@ -77,7 +79,7 @@ class Transport(Generic[T]):
         draw = _Draws(block, itertools.count())
         speed, brilliance = self.source.spectrum(draw())
         rays = self.source.emit(speed, brilliance, draw, *self._aim(speed))
-        rays = rays.keep(np.arange(block.width, dtype=np.int32)[None] < block.count[:, None])
+        rays = rays.keep(jnp.arange(block.width, dtype=jnp.int32)[None] < block.used[:, None])
         return self._onward(tallies, settled(rays), self.origin.frame, self._steps(), draw)
 
     def _steps(self) -> list[list[Placed]]:
@@ -129,7 +131,9 @@ class Transport(Generic[T]):
         def again(copy: Array, tallies: T) -> T:
             seeds = sobol.mix(block.seeds + sobol.mix(jnp.asarray(copy + 1, jnp.uint32)))
             own = _Draws(block._replace(seeds=seeds), draws.dimensions, steps[0][0])
-            return self._onward(tallies, rays._replace(weight=rays.weight / copies), frame, steps, own)
+            return self._onward(
+                tallies, rays._replace(weight=rays.weight / copies), frame, steps, own
+            )
 
         done: T = jax.lax.fori_loop(0, copies, again, tallies)
         return done
@@ -143,7 +147,10 @@ class Transport(Generic[T]):
             local = _moved(rays, frame, member.frame)
             tallies, acted = self._act(tallies, member, local, draws, rays.t)
             taken = rays.alive & acted.scattered
-            done, rays = _moved(acted.rays, member.frame, frame).where(taken, done), rays.keep(~taken)
+            done, rays = (
+                _moved(acted.rays, member.frame, frame).where(taken, done),
+                rays.keep(~taken),
+            )
         return tallies, done
 
     def _act(self, tallies: T, one: Placed, rays: Rays, draw: Any, since: Array) -> tuple[T, Acted]:
@@ -154,15 +161,19 @@ class Transport(Generic[T]):
             if name in self.axes:
                 tallies = self.record(tallies, name, axes, counted)
             return tallies, Acted(counted.rays, counted.share > 0)
-        if one is self.timed and isinstance(part, DiskChopper):
-            return tallies, part.act(rays, draw, (*self.source.flat_band(), since))  # type: ignore[misc]
+        if (
+            one is self.timed
+            and isinstance(part, DiskChopper)
+            and (band := self.source.flat_band())
+        ):
+            return tallies, part.act(rays, draw, (*band, since))
         return tallies, part.act(rays, draw)
 
     def _direct(self) -> list[Placed]:
         """Those that rays reach on their first line, and that face the source."""
         direct = []
         for one in self.placed:
-            if one.component.group or one.part.fixed("SPLIT") > 1 and self.split:
+            if one.component.group or (one.part.fixed("SPLIT") > 1 and self.split):
                 break
             if one.active and not isinstance(one.part, Arm):
                 if one.frame.axes is not self.origin.frame.axes:

@@ -14,7 +14,9 @@ app = typer.Typer(help="The neutron beamline.", no_args_is_help=True, rich_marku
 File = Annotated[Path, typer.Argument(metavar="FILE.instr")]
 Values = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[name=value]...", help="In place of the file's defaults.", show_default=False),
+    typer.Argument(
+        metavar="[name=value]...", help="In place of the file's defaults.", show_default=False
+    ),
 ]
 Seed = Annotated[int, typer.Option(help="Of the random numbers.")]
 Engine = Annotated[
@@ -32,10 +34,13 @@ def run(
     engine: Engine = "jax",
     grad: Annotated[list[str] | None, option("Parameters to differentiate in.", "A,B")] = None,
     points: Annotated[
-        int | None, typer.Option("--points", "-N", help="Scan each name=FIRST,LAST in so many points.")
+        int | None,
+        typer.Option("--points", "-N", help="Scan each name=FIRST,LAST in so many points."),
     ] = None,
     gravity: Gravity = False,
-    out: Annotated[Path | None, typer.Option("--out", "-d", help="A new folder, for mcplot.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-d", help="A new folder, for mcplot.")
+    ] = None,
     plot: Annotated[Path | None, option("A picture of layout and monitors.", "OUT.png")] = None,
     json: Json = False,
 ) -> None:
@@ -60,7 +65,13 @@ def run(
             given[name] = np.linspace(parse_number(first, name), parse_number(last, name), points)
     native = as_instrument(file) if check_engine(engine) == "jax" else None
     names = [name.strip() for item in grad or () for name in item.split(",") if name.strip()]
-    options: dict[str, Any] = {"rays": rays, "seed": seed, "engine": engine, "gravity": gravity, "grad": names}
+    options: dict[str, Any] = {
+        "rays": rays,
+        "seed": seed,
+        "engine": engine,
+        "gravity": gravity,
+        "grad": names,
+    }
     with working("Rays") as progress:
         results = (scan if points else trace)(native or file, given, progress=progress, **options)
         if out is not None:
@@ -83,10 +94,16 @@ def design(
     values: Values = None,
     maximize: Annotated[str | None, option("Such as spot.intensity.", "EXPRESSION")] = None,
     minimize: Annotated[str | None, option("Such as spectrum.std.", "EXPRESSION")] = None,
-    constraint: Annotated[list[str] | None, option("Such as 'spot.std_x <= 1'; repeatable.")] = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="Default: FILE_designed.instr beside it.")] = None,
+    constraint: Annotated[
+        list[str] | None, option("Such as 'spot.std_x <= 1'; repeatable.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Default: FILE_designed.instr beside it.")
+    ] = None,
     engine: Engine = "jax",
-    rays: Annotated[float | None, option("Of each simulation. Default: 32,768; 2e5 on McStas.")] = None,
+    rays: Annotated[
+        float | None, option("Of each simulation. Default: 32,768; 2e5 on McStas.")
+    ] = None,
     steps: Annotated[int, typer.Option(help="Gradient steps, or runs of McStas.")] = 150,
     seed: Seed = 0,
     gravity: Gravity = False,
@@ -98,7 +115,10 @@ def design(
     bounds = {}
     for name, text in parse_pairs(vary, "--vary").items():
         low, _, high = text.replace(",", ":").partition(":")
-        bounds[name] = parse_number(low, "--vary NAME=LOW:HIGH"), parse_number(high, "--vary NAME=LOW:HIGH")
+        bounds[name] = (
+            parse_number(low, "--vary NAME=LOW:HIGH"),
+            parse_number(high, "--vary NAME=LOW:HIGH"),
+        )
     if out is None and (out := file.with_stem(f"{file.stem}_designed")).exists():
         raise InputError(f"{out} exists. Name it with --out to replace it.")
     with working("Design") as progress:
@@ -118,7 +138,11 @@ def design(
             progress=progress,
         )
     ending = f"Wrote {out}" if found.feasible else "A constraint is missed, so no file was written."
-    emit(json, found.record() | {"out": str(out) if found.feasible else None}, f"{found.text()}\n{ending}")
+    emit(
+        json,
+        found.record() | {"out": str(out) if found.feasible else None},
+        f"{found.text()}\n{ending}",
+    )
     raise typer.Exit(not found.feasible)
 
 
@@ -155,5 +179,11 @@ def train(
     from probegym.benchmarks.neutron.training import train_designer
 
     with working("Updates") as progress:
-        record = train_designer(task, out, reward=reward, updates=updates, seed=seed, progress=progress)
-    emit(json, {"out": str(out), **record}, f"Score it with: probegym eval {record['setup']['task']} --agent {out}")
+        record = train_designer(
+            task, out, reward=reward, updates=updates, seed=seed, progress=progress
+        )
+    emit(
+        json,
+        {"out": str(out), **record},
+        f"Score it with: probegym eval {record['setup']['task']} --agent {out}",
+    )

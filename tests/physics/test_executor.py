@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import probegym as pg
-from probegym.physics.executor import chunk_jit
+from probegym.physics.executor import chunk_jit, compiled_ahead
 
 
 def test_chunks_run_side_by_side_in_order_and_in_the_callers_precision():
@@ -56,3 +56,10 @@ assert np.allclose(pg.Simulation(*job).run().image, pg.Simulation(*job, pg.Execu
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_a_users_arctangent_survives_compilation():
+    x = np.linspace(-3, 3, 2048, dtype=np.float32)
+    np.testing.assert_allclose(compiled_ahead(jnp.arctan, x)(), np.arctan(x), atol=1e-6)
+    value = Executor().value_and_grad(lambda p, x: jnp.arctan(p * x).var(), jnp.ones(()), [x])[0]
+    assert float(value) == pytest.approx(np.arctan(x).var(), rel=1e-4)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from probegym.kernels.neutron.aiming import Window, open_phase
-from probegym.kernels.neutron.trigonometry import arctan2
 from probegym.kernels.neutron.rays import LAMBDA_V, Number, Rays, scaled, to_plane
+from probegym.kernels.neutron.trigonometry import arctan2
 from probegym.physics.neutron.components.base import Acted, Draw, Part, Rule, centred, disc, is_open
 from probegym.physics.neutron.components.sources import normal
 
@@ -107,7 +107,11 @@ class VSelector(Aperture, name="V_selector"):
 class DiskChopper(Aperture, name="DiskChopper"):
     signature = """theta_0=0 radius=.5 yheight nu nslit=3 jitter=0 delay=0 isfirst=0 n_pulse=1
         abs_out=1 phase=0 xwidth=0 verbose=0"""
-    switches, positive, signed = "isfirst abs_out nslit n_pulse", "radius nslit n_pulse", "nu delay phase"
+    switches, positive, signed = (
+        "isfirst abs_out nslit n_pulse",
+        "radius nslit n_pulse",
+        "nu delay phase",
+    )
 
     def rules(self) -> Iterator[Rule]:
         yield self.nu != 0, "natively nu must not be 0"
@@ -128,7 +132,9 @@ class DiskChopper(Aperture, name="DiskChopper"):
             return self.theta_0 / 360 * self.nslit
         return jnp.arcsin(self.xwidth / (2 * self.axle)) / math.pi * self.nslit
 
-    def act(self, rays: Rays, draw: Draw, free: tuple[Number, Number, Array] | None = None) -> Acted:
+    def act(
+        self, rays: Rays, draw: Draw, free: tuple[Number, Number, Array] | None = None
+    ) -> Acted:
         """`free` is the source's band and the time since which each ray has flown, if nothing has
         depended on its speed yet. That speed is then drawn anew, among those that pass."""
         rays = to_plane(rays, 0.0, self.around.gravity)

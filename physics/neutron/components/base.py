@@ -80,7 +80,9 @@ class Part:
         def parsed(text: str) -> Any:
             return None if text == "None" else text[1:-1] if text[0] == '"' else np.float64(text)
 
-        pairs = (item.partition("=") for item in (cls.foreign if foreign else cls.signature).split())
+        pairs = (
+            item.partition("=") for item in (cls.foreign if foreign else cls.signature).split()
+        )
         return {name: parsed(text) if text else REQUIRED for name, _, text in pairs}
 
     def on(self, name: str) -> bool:

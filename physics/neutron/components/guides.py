@@ -11,8 +11,8 @@ from jaxtyping import Array
 from probegym.kernels.neutron import mirrors, unfolding
 from probegym.kernels.neutron.aiming import Funnel, Window
 from probegym.kernels.neutron.mirrors import Coating
-from probegym.kernels.neutron.trigonometry import arctan2
 from probegym.kernels.neutron.rays import K_TO_V, Number, Rays, Vector, along, fly, to_plane
+from probegym.kernels.neutron.trigonometry import arctan2
 from probegym.physics.neutron.arithmetic import library
 from probegym.physics.neutron.components.base import Acted, Draw, Part, Rule, centred
 
@@ -23,7 +23,8 @@ _PARAXIAL_RAD = 0.06
 
 class Tube(Part):
     claims = 1
-    """A GROUP gives it the rays that reach its plane (0), that enter it (1) or that leave it (2)."""
+    """A GROUP gives it the rays that reach its plane (0), that enter it (1) or that leave it
+    (2)."""
 
     def act(self, rays: Rays, draw: Draw) -> Acted:
         arrived = to_plane(rays, 0.0, self.pull())
@@ -85,7 +86,9 @@ class Guide(Tube, name="Guide"):
             steepest = jnp.maximum(angle + jnp.abs(taper), (h1 + h2) / self.l) + jnp.abs(taper)
             # The bound is one for small angles, with a margin that covers them up to 0.15 rad.
             limit = jnp.where(steepest < 0.15, 1.05 * steepest * jnp.minimum(h2 / h1, 1), 1e3)
-            funnels.append(Funnel(0.0, jnp.where(steepest < 0.15, taper, 0).clip(0) / h1, limit, 0.0))
+            funnels.append(
+                Funnel(0.0, jnp.where(steepest < 0.15, taper, 0).clip(0) / h1, limit, 0.0)
+            )
         return funnels
 
     def cross(self, rays: Rays) -> Rays:
@@ -157,7 +160,9 @@ class GuideGravity(Guide, name="Guide_gravity"):
         def own(name: str, otherwise: Number) -> Number:
             return jnp.where(self.values[name] >= 0, self.values[name], otherwise)
 
-        first, second = (base._replace(m=own(m, base.m), alpha=own(a, base.alpha)) for m, a in names)
+        first, second = (
+            base._replace(m=own(m, base.m), alpha=own(a, base.alpha)) for m, a in names
+        )
         return first, second
 
     def channels(self, axis: int) -> int:

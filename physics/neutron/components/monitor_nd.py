@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from probegym.kernels.neutron.aiming import Window
-from probegym.kernels.neutron.trigonometry import arctan2
 from probegym.kernels.neutron.rays import (
     K_TO_V,
     Number,
@@ -19,6 +18,7 @@ from probegym.kernels.neutron.rays import (
     round_times,
     to_plane,
 )
+from probegym.kernels.neutron.trigonometry import arctan2
 from probegym.physics.errors import InputError
 from probegym.physics.neutron.arithmetic import ENGINE_HINT
 from probegym.physics.neutron.components.base import Rule, centred, disc
@@ -82,7 +82,8 @@ class _Options:
 def _parse(text: str) -> _Options:
     """`bins` and `limits` follow their quantity. `auto` and `abs` precede theirs, or else are the
     last one's. After `all`, the next of these is for every quantity so far."""
-    options, pending, every = _Options(), {}, False
+    pending: dict[str, bool] = {}
+    options, every = _Options(), False
     words = iter(re.findall(r"[^\s=,;\[\](){}:]+", "" if text == "NULL" else text.lower()))
     for word in words:
         if word in _BY_WORD:
@@ -184,7 +185,7 @@ class MonitorND(Monitor, name="Monitor_nD"):
         else:
             level = (rays.x, 0.0, rays.z), (rays.vx, 0.0, rays.vz)
             path = level if shape == "banana" else (rays.position, rays.velocity)
-            enter, leave = round_times(*path, window.half[0])
+            enter, leave = round_times(path[0], path[1], window.half[0])
             there = fly(rays, leave, self.around.gravity)
             hit = rays.alive & (leave > enter) & (leave > 0)
             hit &= jnp.abs(there.y) < self.yheight / 2 if self.on("yheight") else True

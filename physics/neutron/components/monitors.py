@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from probegym.kernels.neutron.aiming import Window
-from probegym.kernels.neutron.trigonometry import arctan2
 from probegym.kernels.neutron.rays import LAMBDA_V, V2_TO_MEV, Number, Rays, to_plane
+from probegym.kernels.neutron.trigonometry import arctan2
 from probegym.physics.neutron.components.base import Part, Rule, is_open
 
 DEG = 180 / math.pi
@@ -83,7 +83,9 @@ class Monitor(Part):
             place = jnp.floor((value - axis.low) * (axis.bins / (axis.high - axis.low)))
             bins.append(place.clip(0, axis.bins - 1))
             hit &= place == place if axis.closed or axis.auto else place == bins[-1]
-        weight, share = (jnp.where(hit, w, 0) for w in (there.weight * self.factor(there), there.share))
+        weight, share = (
+            jnp.where(hit, w, 0) for w in (there.weight * self.factor(there), there.share)
+        )
         return Counted(after, weight, share, values, [jnp.where(hit, b, 0) for b in bins])
 
 
@@ -110,7 +112,15 @@ class PsdMonitor(Monitor, name="PSD_monitor"):
         def position(k: int, centre: Number, half: Number) -> Axis:
             limits, bins = (100 * (centre - half), 100 * (centre + half)), self.fixed("n" + "xy"[k])
             name = f"{'XY'[k]} position"
-            return Axis(name, "cm", lambda rays: 100 * rays.position[k], *limits, bins, closed=True)
+            return Axis(
+                name,
+                "cm",
+                lambda rays: 100 * rays.position[k],
+                limits[0],
+                limits[1],
+                bins,
+                closed=True,
+            )
 
         window = self.rectangle()
         return [position(k, window.centre[k], window.half[k]) for k in (0, 1)]
@@ -148,5 +158,7 @@ class TofMonitor(Monitor, name="TOF_monitor"):
     title, signed = "Time-of-flight monitor", f"{Monitor.signed} tmin tmax"
 
     def axes(self) -> list[Axis]:
-        limits = (self.tmin, self.tmax) if self.on("tmax") else (0.0, self.nt * self.dt)
-        return [Axis("Time-of-flight", "us", lambda rays: 1e6 * rays.t, *limits, self.fixed("nt"))]
+        low, high = (self.tmin, self.tmax) if self.on("tmax") else (0.0, self.nt * self.dt)
+        return [
+            Axis("Time-of-flight", "us", lambda rays: 1e6 * rays.t, low, high, self.fixed("nt"))
+        ]

@@ -83,9 +83,13 @@ class SansSpheres(Part, name="Sans_spheres"):
         per_m = 2 * math.pi * forward * sphere_total(2 * k * self.R) / (k * self.R) ** 2
         per_m += self.sigma_abs * 2200 / speed
         path = speed * (dt + solid_times(out, *self.solid())[1])
-        solid_angle = self.focus_xw * self.focus_yh * distance * jax.lax.rsqrt(dot(point, point)) ** 3
+        solid_angle = (
+            self.focus_xw * self.focus_yh * distance * jax.lax.rsqrt(dot(point, point)) ** 3
+        )
         chance = speed * (leave - enter) * solid_angle * forward * form * jnp.exp(-per_m * path)
-        return Acted(out.attenuate(settled(jnp.maximum(chance, 1e-30))).where(hit, rays), hit & out.alive)
+        return Acted(
+            out.attenuate(settled(jnp.maximum(chance, 1e-30))).where(hit, rays), hit & out.alive
+        )
 
 
 class Mosaic(Part):
@@ -145,7 +149,9 @@ class MonochromatorCurved(Mosaic, name="Monochromator_curved"):
 
     def pitches(self) -> list[Number]:
         return [
-            (self.values[whole] + self.gap) / count if self.on(whole) else self.values[one] + self.gap
+            (self.values[whole] + self.gap) / count
+            if self.on(whole)
+            else self.values[one] + self.gap
             for whole, one, count in (("width", "zwidth", self.NH), ("height", "yheight", self.NV))
         ]
 
@@ -155,7 +161,9 @@ class MonochromatorCurved(Mosaic, name="Monochromator_curved"):
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
-        for pitch, half, radius in zip(self.pitches(), self.face().half, (self.RH, self.RV), strict=True):
+        for pitch, half, radius in zip(
+            self.pitches(), self.face().half, (self.RH, self.RV), strict=True
+        ):
             yield pitch > self.gap, "its slabs have no size"
             yield (radius == 0) | (abs(radius) > half), "RH and RV must exceed half its size"
 

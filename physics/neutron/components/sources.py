@@ -145,7 +145,7 @@ class SourceDiv(Source, name="Source_div"):
         yield (self.focus_aw < 180) & (self.focus_ah < 180), "its angles must be below 180°"
         yield (self.E0 == 0) | (self.lambda0 == 0), "give E0 or lambda0, not both"
 
-    def emit(self, speed: Array, brilliance: Number, draw: Draw, *_: Any) -> Rays:  # type: ignore[override]
+    def emit(self, speed: Array, brilliance: Number, draw: Draw, *_: Any) -> Rays:
         def slope(width: Number) -> Array:
             spread = normal(draw()) * FWHM_TO_RMS if self.fixed("gauss") else draw() - 0.5
             return jnp.tan(width * _RAD * spread)
@@ -212,7 +212,7 @@ class SourceGen(Source, name="Source_gen"):
         )
         return LAMBDA_V / wavelength, flux * (high - low)
 
-    def emit(self, speed: Array, brilliance: Number, draw: Draw, *aim: Any) -> Rays:  # type: ignore[override]
+    def emit(self, speed: Array, brilliance: Number, draw: Draw, *aim: Any) -> Rays:
         if self.aims:
             return super().emit(speed, brilliance, draw, *aim)
         across, up = (w * _RAD * (draw() - 0.5) for w in (self.focus_aw, self.focus_ah))
