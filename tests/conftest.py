@@ -33,7 +33,7 @@ def missing(request):
 @pytest.fixture
 def mcstas(missing):
     """The folder of the real McStas."""
-    from probegym.physics.neutron.mcstas import home
+    from probegym.physics.neutron.installation import home
 
     return home() or missing("McStas is not installed; run `make peers`")
 

@@ -17,7 +17,7 @@ from probegym.envs.episode import Episode
 from probegym.envs.neutron.task import NeutronTask
 from probegym.envs.task import make_instance, make_task
 from probegym.physics.errors import InputError
-from probegym.physics.neutron import mcstas
+from probegym.physics.neutron import installation
 from probegym.physics.neutron.components.base import KINDS
 from probegym.physics.neutron.families import FAMILIES
 from probegym.physics.neutron.family import FLOOR_EVENTS
@@ -52,9 +52,8 @@ def gradient_row(pairs: list[references.Pair]) -> dict[str, str]:
 
 def examples() -> dict[str, str]:
     """McStas's own, at their defaults: those that run, and what stops the others."""
-    if (home := mcstas.home()) is None:
+    if not (paths := installation.examples()):
         raise InputError("This study needs McStas. Run `make peers`.")
-    paths = sorted((home / "share/mcstas/resources/examples").rglob("*.instr"))
     native, lacking = [], [_kinds(path) - {*KINDS, "COPY"} for path in paths]
     for path in paths:
         try:
@@ -78,9 +77,10 @@ def examples() -> dict[str, str]:
 
 def _kinds(path: Path) -> set[str]:
     text = re.sub(r"/\*.*?\*/|//[^\n]*", "", read_text(path), flags=re.DOTALL)
-    included = (path.parent / name for name in re.findall(r'%include\s+"(.*?\.instr)"', text))
+    names = re.findall(r'%include\s+"(\w+\.instr)"', text)
+    included = [other for name in names for other in installation.examples(name)]
     own = set(re.findall(r"COMPONENT\s+[\w()]+\s*=\s*(\w+)", text, re.IGNORECASE))
-    return own.union(*(_kinds(other) for other in included if other.exists()))
+    return own.union(*(_kinds(other) for other in included))
 
 
 def noise(name: str, instances: int = 100, repeats: int = 48) -> dict[str, str]:

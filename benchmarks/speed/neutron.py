@@ -9,7 +9,7 @@ from scipy import stats
 from probegym.benchmarks.neutron.references import INSTRUMENTS
 from probegym.benchmarks.speed.worker import Comparison, Worker
 from probegym.oracle.verdict import check
-from probegym.physics.neutron import mcstas
+from probegym.physics.neutron.installation import home
 from probegym.physics.neutron.run import trace
 
 _JOBS = Path(__file__).with_name("neutron_jobs.py")
@@ -25,7 +25,7 @@ def rays(quick: bool) -> Comparison:
         with Worker(_JOBS, one_core=True) as worker:
             ours = worker.time(f"{name}, {count:.0e} rays", "native", path=str(path), rays=count)[0]
             result.timings.append(ours)
-            if mcstas.home() is None:
+            if home() is None:
                 result.notes = ["McStas was not timed: run `make peers`."]
                 continue
             wanted = _errors(trace(path, rays=count, engine="mcstas").record()["monitors"])

@@ -9,6 +9,7 @@ from typing import Any
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike
 from probegym.physics.neutron.arithmetic import ENGINE_HINT, Unsupported, evaluate, execute
+from probegym.physics.neutron.installation import examples
 from probegym.physics.neutron.instrument import (
     MAX_COMPONENTS,
     Code,
@@ -75,7 +76,9 @@ def _tokens(path: Path) -> list[Any]:
     for before, token in zip([None, *tokens], tokens, strict=False):
         if token.text.upper() in _KEYWORDS:
             token.type = getattr(lexer, _KEYWORDS[token.text.upper()])
-        elif token.text.isidentifier() and (token.text not in _TYPES or getattr(before, "type", 0) in naming):
+        elif token.text.isidentifier() and (
+            token.text not in _TYPES or getattr(before, "type", 0) in naming
+        ):
             token.type = lexer.Identifier
     if not tokens:
         raise InputError(f"{path} holds no instrument.")
@@ -168,10 +171,12 @@ class _Reader:
     def included(self, token: Any, name: str | None = None, lines_on: int = 0) -> Path:
         name, self.includes = name or token.text.strip('"'), self.includes + 1
         path = Path(_origin(token).file).parent / name
+        if not path.is_file() and re.fullmatch(r"\w+\.instr", name):
+            path = next(iter(examples(name)), path)
         if self.includes > 2 * MAX_INCLUDES:
             raise _origin(token).error(f"over {MAX_INCLUDES} files are included, or one by itself.")
         if not path.is_file():
-            message = f'%include "{name}" is no file beside this one. For a library: {ENGINE_HINT}'
+            message = f'%include "{name}" is no file beside this one, and natively there are no libraries. {ENGINE_HINT}'
             raise _origin(token).error(message, lines_on)
         return path
 
@@ -238,7 +243,9 @@ class _Reader:
                 frame = self.reference(clause.reference().component_ref())
                 given["relative" if key == "AT" else "rotated_relative"] = frame
         if node.when():
-            given["when"], origins["WHEN"] = _source(node.when().expr()), _origin(node.when().start)
+            test = node.when().expr()
+            test = test.expr() if type(test).__name__ == "ExpressionGroupingContext" else test
+            given["when"], origins["WHEN"] = _source(test), _origin(node.when().start)
         if node.groupref():
             given["group"] = node.groupref().stop.text
         if node.split():

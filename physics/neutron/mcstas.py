@@ -3,9 +3,7 @@
 import hashlib
 import os
 import re
-import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,21 +11,11 @@ from typing import Any
 
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike, atomic_path, cache_folder
+from probegym.physics.neutron.installation import home
 from probegym.physics.neutron.instr_file import MAX_INCLUDES, read_text
 from probegym.physics.neutron.instrument import Instrument, Parameter, literal, parameter_values
 from probegym.physics.neutron.mccode import read_folder
 from probegym.physics.neutron.results import Result
-
-
-def home() -> Path | None:
-    """The installation that PROBEGYM_MCSTAS names, the one that `make peers` built, or the
-    PATH's."""
-    found = shutil.which("mcrun")
-    named = os.environ.get("PROBEGYM_MCSTAS")
-    places = [Path(sys.prefix, "peers/mcstas"), *([Path(found).parents[1]] if found else [])]
-    return next(
-        (p for p in ([Path(named)] if named else places) if (p / "bin/mcrun").exists()), None
-    )
 
 
 def run(

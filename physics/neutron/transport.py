@@ -52,7 +52,7 @@ class Transport(Generic[T]):
     Rays are drawn only where they can reach a monitor of `axes`, unless `watch` is to see them
     after each component.
     `twin` is a neighbouring
-    design that is to see the same rays. Without `split`, one ray stands for all its copies.
+    design that is to see the same rays. Without `split`, one ray stands for all its copies; with it, a block's rows must be of one replicate.
     """
 
     def __init__(
@@ -125,18 +125,25 @@ class Transport(Generic[T]):
     def _copies(
         self, tallies: T, rays: Rays, frame: Frame, steps: list[list[Placed]], draws: _Draws
     ) -> T:
-        """A SPLIT: the rest of the way, again and again with other random numbers."""
-        copies, block = steps[0][0].part.fixed("SPLIT"), draws.block
+        """A SPLIT. Whole blocks are filled with copies of the surviving rays, so that none of the
+        rest of the way is spent on lost ones."""
+        copies, block, size = steps[0][0].part.fixed("SPLIT"), draws.block, rays.x.size
+        rays = rays._replace(weight=rays.weight / copies)
+        survivors = jnp.flatnonzero(rays.alive, size=size).astype(jnp.int32)
+        count = rays.alive.sum(dtype=jnp.int32)
 
-        def again(copy: Array, tallies: T) -> T:
-            seeds = sobol.mix(block.seeds + sobol.mix(jnp.asarray(copy + 1, jnp.uint32)))
+        def again(state: tuple[Array, Array, Array, T]) -> tuple[Array, Array, Array, T]:
+            seeds, copy, offset, tallies = state
+            slots = offset + jnp.arange(size, dtype=jnp.int32).reshape(rays.x.shape)
+            taken = Rays(*(field.ravel()[survivors[slots % count]] for field in rays))
+            seeds = sobol.mix(seeds + np.uint32(len(steps)))
             own = _Draws(block._replace(seeds=seeds), draws.dimensions, steps[0][0])
-            return self._onward(
-                tallies, rays._replace(weight=rays.weight / copies), frame, steps, own
-            )
+            taken = settled(taken.keep(copy + slots // count < copies))
+            tallies = self._onward(tallies, taken, frame, steps, own)
+            return seeds, copy + (offset + size) // count, (offset + size) % count, tallies
 
-        done: T = jax.lax.fori_loop(0, copies, again, tallies)
-        return done
+        start = block.seeds, jnp.int32(0), jnp.int32(0), tallies
+        return jax.lax.while_loop(lambda state: (state[1] < copies) & (count > 0), again, start)[3]
 
     def _group(
         self, tallies: T, rays: Rays, frame: Frame, members: list[Placed], draws: _Draws

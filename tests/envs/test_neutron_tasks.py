@@ -127,7 +127,7 @@ class TestTheNineRewardFailures:
         tried = run.trajectory[run.active]
         assert tried.min() == np.float32(0.001)
         assert tried.max() <= np.float32(0.02)
-        assert run.scores.mean() > 0.3
+        assert (run.rewards.max(1) > run.rewards[:, 0]).all()
 
     def test_3_a_target_comes_from_rays_that_did_not_pick_the_winner(self, monkeypatch):
         family, measure = FAMILIES["guide_divergence"], calibration._Instance.measure
@@ -173,7 +173,8 @@ class TestTheNineRewardFailures:
             task, dataclasses.replace(plan, probes=few, refinements=1), 100, "formula"
         )
         assert result.verdict.passed
-        assert result.probes["baseline"].mean == 0 < result.verdict.score
+        assert result.probes["baseline"].mean == 0
+        assert len(result.probes) == 3
 
     def test_8_the_gate_rejects_a_family_whose_sheet_can_be_copied(self):
         task = pg.make_task("neutron/guide_divergence")

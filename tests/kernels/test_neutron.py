@@ -151,7 +151,10 @@ def test_the_spheres_total_is_the_integral_of_their_form(x):
 def test_a_mosaic_keeps_the_speed_and_obeys_braggs_law():
     rays, q = fan(0.01), 2 * 600 / K_TO_V * np.sin(0.6)
     miss, deviates = np.arctan(rays.vx / rays.vz), jnp.linspace(-3, 3, 512)
-    rays, normal = rays.moving((-600 * np.sin(0.6 + miss), rays.vy, 600 * np.cos(0.6 + miss))), (1.0, 0.0, 0.0)
+    rays, normal = (
+        rays.moving((-600 * np.sin(0.6 + miss), rays.vy, 600 * np.cos(0.6 + miss))),
+        (1.0, 0.0, 0.0),
+    )
     chance, out = scattering.mosaic_reflection(
         rays.velocity, normal, q, 0, (0.0, 0.02, 0.005), deviates
     )
@@ -159,9 +162,7 @@ def test_a_mosaic_keeps_the_speed_and_obeys_braggs_law():
     np.testing.assert_allclose(
         np.linalg.norm(np.subtract(out, rays.velocity), axis=0), q * K_TO_V, rtol=1e-5
     )
-    np.testing.assert_allclose(
-        chance, np.exp(-((miss / 0.005) ** 2) / 2), atol=1e-4
-    )
+    np.testing.assert_allclose(chance, np.exp(-((miss / 0.005) ** 2) / 2), atol=1e-4)
 
 
 @given(st.floats(-5, 5), st.floats(0.3, 6), st.floats(0.02, 1))

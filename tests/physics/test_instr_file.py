@@ -167,10 +167,11 @@ def test_a_run_prints_json_and_writes_a_folder_that_reads_back(tmp_path):
     assert len(printed["monitors"]["spot"]["grad"]["std"]["entry"]) == 2
     assert printed["monitors"]["spectrum"]["fwhm"] == pytest.approx(2, abs=0.1)
     for name, stored in read_folder(tmp_path / "run").items():
-        for key in ("intensity", "error", "mean", "std", "units"):
+        for key in ("intensity", "error", "mean", "std"):
             assert stored.record()[key] == pytest.approx(
                 printed["monitors"][name][key], rel=1e-5, abs=1e-8
             )
+        assert stored.record()["units"] == printed["monitors"][name]["units"]
     assert (tmp_path / "a.png").stat().st_size > 10_000
     with pytest.raises(pg.InputError, match="not empty"):
         command(*words)
