@@ -176,7 +176,7 @@ class _Reader:
         if self.includes > 2 * MAX_INCLUDES:
             raise _origin(token).error(f"over {MAX_INCLUDES} files are included, or one by itself.")
         if not path.is_file():
-            message = f'%include "{name}" is no file beside this one, and natively there are no libraries. {ENGINE_HINT}'
+            message = f'%include "{name}" is no file beside this one. {ENGINE_HINT}'
             raise _origin(token).error(message, lines_on)
         return path
 

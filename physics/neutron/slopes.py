@@ -118,11 +118,13 @@ def _excess(setup: Setup, name: str, step: float, limits: Limits) -> float:
         bins = np.array([(s.high - s.low) / s.bins for s in centre.scales])
         width = np.maximum(mid[2].mean(0), bins)
         # Bin edges ripple the moments, and the step need not resolve that.
-        allowances = (mid[0].mean(), 0), (width, bins**2 / width / 4), (width, bins**2 / width / 4)
-        for a, b, c, (scale, ripple) in zip(low, mid, high, allowances, strict=True):
+        ripple = bins**2 / width / 4
+        # A mean may travel any distance in a step, so long as it does so evenly.
+        allowances = (mid[0].mean(), 0, 0.4), (width, ripple, np.inf), (width, ripple, 0.4)
+        for a, b, c, (scale, ripple, reach) in zip(low, mid, high, allowances, strict=True):
             first, second = np.abs((c - a).mean(0)), a + c - 2 * b
-            allowed = (0.005 if one_sided else 0.05) * first + 1e-3 * scale / (1 + 9 * one_sided)
+            allowed = (0.05 * first + 1e-3 * scale) / (10 if one_sided else 1)
             allowed += ripple + 4 * standard_error(second, np)
-            ratios = np.append(np.abs(second.mean(0)) / allowed, first / (0.4 * scale))
+            ratios = np.append(np.abs(second.mean(0)) / allowed, first / (reach * scale))
             worst = max(worst, ratios.max(initial=0))
     return worst

@@ -52,7 +52,8 @@ class Transport(Generic[T]):
     Rays are drawn only where they can reach a monitor of `axes`, unless `watch` is to see them
     after each component.
     `twin` is a neighbouring
-    design that is to see the same rays. Without `split`, one ray stands for all its copies; with it, a block's rows must be of one replicate.
+    design that is to see the same rays. Without `split`, one ray stands for all its copies; with
+    it, a block's rows must be of one replicate.
     """
 
     def __init__(
@@ -77,8 +78,11 @@ class Transport(Generic[T]):
 
     def __call__(self, tallies: T, block: Block) -> T:
         draw = _Draws(block, itertools.count())
-        speed, brilliance = self.source.spectrum(draw())
-        rays = self.source.emit(speed, brilliance, draw, *self._aim(speed))
+        uniform, twin = draw(), self.twin[self.origin.component.name]
+        assert isinstance(twin, Source)
+        speed, brilliance = self.source.spectrum(uniform)
+        slower = speed if twin is self.source else jnp.minimum(speed, twin.spectrum(uniform)[0])
+        rays = self.source.emit(speed, brilliance, draw, *self._aim(slower))
         rays = rays.keep(jnp.arange(block.width, dtype=jnp.int32)[None] < block.used[:, None])
         return self._onward(tallies, settled(rays), self.origin.frame, self._steps(), draw)
 

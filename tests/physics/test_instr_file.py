@@ -45,7 +45,7 @@ def written(tmp_path):
         lambda text: text.replace("1.5) RELATIVE source", "3/2.) RELATIVE PREVIOUS"),
         lambda text: text.replace(
             "sample_z = length + 0.3;",
-            'puts(";"); sample_z = length; if (1/2) exit(1); else sample_z += .3;',
+            'puts(";"); if (1/2) exit(1); else sample_z += length + .3;',
         ),
     ],
 )
