@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from probegym.oracle.neutron.ladder import Problem, Truth, climb, grading_key, specified
@@ -19,6 +20,7 @@ TARGET_SHARE = 0.85
 BENDER_ANGLE_PER_A = 0.021 / (4 * math.pi)
 _TARGET_NOISE = 1 / 3
 """Of a grade's."""
+_BATCH = 1 + 30 + 5**3
 _HIDDEN_TRIES, _EVALUATIONS, _REDRAWS = 200, 2000, 50
 
 
@@ -86,8 +88,14 @@ def _measured(family: Family, context: Any, design: Any, seed: Any, noise: Any) 
 
 
 @chunk_jit
-def _merit(family: Family, problem: Problem, design: Any, measured: Measured) -> Any:
-    return climb(family, problem, design, measured, None).merit
+def _merits(family: Family, problem: Problem, designs: Any, count: Any, seed: Any) -> Any:
+    """Of the first `count`. One block of the grades' own rays is enough to rank neighbours."""
+
+    def one(index: Any, merits: Any) -> Any:
+        measured = family.measure(problem.context, designs[index], grading_key(seed), jnp.inf)
+        return merits.at[index].set(climb(family, problem, designs[index], measured, None).merit)
+
+    return jax.lax.fori_loop(0, count, one, jnp.zeros(len(designs), jnp.float32))
 
 
 class _Instance:
@@ -132,14 +140,23 @@ class _Instance:
         problem = self.truth([1, *self.baseline_values[1:]], self.baseline).problem
         low, high = family.bounds
 
+        def ranked(designs: np.ndarray) -> list[np.ndarray]:
+            """The best first. What fails L1, or comes after the last evaluation, is not
+            simulated."""
+            named = family.named(self.context, designs.T)
+            legal = np.all([np.less_equal(*limit.sides(named)) for limit in family.limits], 0)
+            new = {d.tobytes(): d for d in designs[legal] if d.tobytes() not in merits}
+            new = dict(itertools.islice(new.items(), _EVALUATIONS - len(merits)))
+            if new:
+                padded = np.resize(list(new.values()), (_BATCH, len(low)))
+                found = _merits(
+                    family, problem, padded, np.array(len(new)), np.array(self.seed, np.uint32)
+                )
+                merits.update(zip(new, np.asarray(found).tolist(), strict=False))
+            return sorted(designs, key=merit, reverse=True)
+
         def merit(design: np.ndarray) -> float:
-            if (known := design.tobytes()) not in merits:
-                sides = [limit.sides(family.named(self.context, design)) for limit in family.limits]
-                if any(a > b for a, b in sides) or len(merits) >= _EVALUATIONS:
-                    return -3
-                measured = self.measure(design, self.noise)
-                merits[known] = float(_merit(family, problem, design, measured))
-            return merits[known]
+            return merits.get(design.tobytes(), -3)
 
         grid = itertools.product(np.linspace(0, 1, 5, dtype=np.float32), repeat=len(low))
         starts = [self.baseline, *itertools.islice(candidates, 30)]
@@ -149,15 +166,17 @@ class _Instance:
             high - low
         )
         ends = []
-        for design in sorted(starts, key=merit, reverse=True)[:3]:
+        for design in ranked(np.array(starts, np.float32))[:3]:
             step = 1 / 8
             while step >= 1 / 512:
-                better = max(np.clip(design + step * moves, low, high), key=merit)
+                better = ranked(np.clip(design + step * moves, low, high))[0]
                 gained = merit(better) > merit(design)
                 design, step = (better, min(2 * step, 1 / 4)) if gained else (design, step / 2)
             ends.append(design)
         best = max(ends, key=merit)
-        target = TARGET_SHARE * self.measure(best, self.noise * _TARGET_NOISE, True).values[0]
-        if not merit(best) > target > self.baseline_values[0] > 0:
+        again = self.measure(best, self.noise * _TARGET_NOISE, True)
+        target = TARGET_SHARE * again.values[0]
+        reached = merit(best) > 0 and self.measure(best, self.noise).events[0] >= FLOOR_EVENTS
+        if not reached or not target > self.baseline_values[0] > 0:
             return None
         return self.truth([target, *self.baseline_values[1:]], best)
