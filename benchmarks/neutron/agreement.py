@@ -211,9 +211,19 @@ CASES: dict[str, list[Component]] = {
         "angle limits=[-3 3] energy limits=[0 9], borders",
         "abs x, t limits=[0 5e-3]",
         "k vz limits=[0 2000], all bins=30",
-        "disk radius limits=[0 0.02], slit",
+        "radius limits=[0 0.02], slit",
         "kx vy limits=[-20 20]",
     ),
+    "Monitor_nD, by its edges": _nd("x y", xmin=0, xmax=0.01),
+    "Monitor_nD, disk": _nd("disk x y, per cm2", xwidth=0.04),
+    "Elliptic_guide_gravity, two in a row": [
+        _source(),
+        *(
+            _part("Elliptic_guide_gravity", 2 + 15.1 * k, f"g{k}", **_ELLIPSE | {"loutxw": 2 + k})
+            for k in (0, 1)
+        ),
+        *_monitors(32.5),
+    ],
     "Monitor_nD, curved": _nd(
         "banana theta limits=[-80 80] y",
         "sphere theta phi",

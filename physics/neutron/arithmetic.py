@@ -164,7 +164,9 @@ def _value(node: Any, names: Mapping[str, Value]) -> Value:
     match node:
         case c_ast.Constant(type="string"):
             return Value(node.value[1:-1].replace("\\\n", ""))
-        case c_ast.Constant(type="double" | "float" | "long double"):
+        case c_ast.Constant(type="double" | "float" | "long double") if (
+            "x" not in node.value.lower()
+        ):
             return Value(np.float64(node.value.rstrip("fFlL")))
         case c_ast.Constant() if "int" in node.type:
             digits = re.sub("^0(?=[0-9])", "0o", node.value.rstrip("uUlL"))
@@ -253,7 +255,8 @@ def _run(node: Any, names: ChainMap[str, Value], live: Any, exits: list[tuple[An
             exits.append((live, node.coord.line - 1))
         case c_ast.FuncCall(name=c_ast.ID()):
             parts = [part for part, _ in _walk(node)]
-            if node.name.name not in _PRINTS or any(isinstance(p, c_ast.Assignment) for p in parts):
+            counts = any(getattr(part, "op", "").endswith(("++", "--")) for part in parts)
+            if node.name.name not in _PRINTS or counts or c_ast.Assignment in map(type, parts):
                 raise _refusal(node, f"the call of {node.name.name}")
         case c_ast.Assignment():
             _value(node.lvalue, names)

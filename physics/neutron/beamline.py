@@ -15,6 +15,7 @@ from probegym.kernels.batching import in_turn
 from probegym.kernels.neutron.tally import Reading, Sums, merged, reading, sums
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.neutron.components.monitors import Axis, Counted
+from probegym.physics.neutron.histograms import auto_limits, tally
 from probegym.physics.neutron.layout import set_up
 from probegym.physics.neutron.run import InstrumentLike, as_instrument, check_rays
 from probegym.physics.neutron.slopes import choose_steps
@@ -23,6 +24,7 @@ from probegym.physics.seeds import fold
 
 REPLICATES = 16
 _WIDTH, _CARD_WIDTH = 256, 1024
+_PILOT_RAYS = 2**22
 _CPU_BLOCK = REPLICATES * _WIDTH
 
 Readings = dict[str, Reading]
@@ -146,7 +148,9 @@ class Beamline:
         """How far to either side a gradient looks."""
         if name not in self._steps:
             with jax.core.eval_context():
-                self._steps |= choose_steps(self.setup, [name], {})
+                limits = auto_limits(self.setup, 0)
+                (run,) = tally([(self.setup, self.setup)], _PILOT_RAYS, 0, limits)
+                self._steps |= choose_steps(self.setup, [name], limits, run, _PILOT_RAYS)
         return self._steps[name]
 
     def _checked(self, values: Values) -> dict[str, Array]:

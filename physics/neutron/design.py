@@ -91,7 +91,10 @@ def design(
     if out is not None:
         check_distinct(out, instrument)
         check_writable(Path(out).parent)
-        _text(instrument, dict.fromkeys([*vary, *values], 0.0))
+        text = _text(instrument, dict.fromkeys([*vary, *values], 0.0))
+        home = Path(out if isinstance(instrument, Instrument) else instrument).resolve().parent
+        if "%include" in text and home != Path(out).resolve().parent:
+            raise InputError("The file includes others, so write the design beside it.")
     loaded = as_instrument(instrument) if native else instrument
     search = Search(
         loaded,
@@ -123,7 +126,7 @@ def design(
     if out is not None and found.feasible:
         text = _text(instrument, {name: result.parameters[name] for name in [*vary, *values]})
         with atomic_path(out) as scratch:
-            scratch.write_text(text, "utf-8", "surrogateescape")
+            scratch.write_bytes(text.encode("utf-8", "surrogateescape"))
     return found
 
 

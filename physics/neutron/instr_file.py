@@ -40,15 +40,21 @@ def read_instrument(path: PathLike) -> Instrument:
 
 
 def read_text(path: Path) -> str:
+    _check_size(path)
+    return path.read_text("utf-8-sig", "surrogateescape")
+
+
+def _check_size(path: Path) -> None:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"An instrument file has at most {MAX_BYTES:,} bytes; {path} has more.")
-    return path.read_text("utf-8-sig", "surrogateescape")
 
 
 def with_defaults(path: PathLike, values: Mapping[str, Any]) -> str:
     """The file's own text, with new defaults. It may hold anything that McStas reads."""
     path = Path(path)
-    text, tokens = read_text(path), _tokens(path)
+    _check_size(path)
+    text = path.read_bytes().decode("utf-8", "surrogateescape")
+    tokens = _tokens(path, text.replace("\ufeff", " ").replace("\r", "\n"))
     start = next((i for i, token in enumerate(tokens) if token.text == "("), 0)
     listed = _parsed(tokens[start:], "instrument_parameters").instrument_parameter()
     if others := set(values) - {entry.Identifier().getText() for entry in listed}:
@@ -61,14 +67,14 @@ def with_defaults(path: PathLike, values: Mapping[str, Any]) -> str:
     return text
 
 
-def _tokens(path: Path) -> list[Any]:
+def _tokens(path: Path, text: str) -> list[Any]:
     """As in McStas, its keywords count in any letter case, and those of C++ are plain names."""
     try:
         from antlr4 import InputStream
         from mccode_antlr.grammar.McInstrLexer import McInstrLexer
     except ImportError:
         raise InputError('Reading .instr files needs: pip install "probegym[mcstas]"') from None
-    stream = InputStream(read_text(path))
+    stream = InputStream(text)
     stream.name = str(path)
     lexer = _strict(McInstrLexer(stream), path)
     tokens = [token for token in lexer.getAllTokens() if not token.channel]
@@ -134,8 +140,11 @@ class _Reader:
     def instrument(self, path: Path, main: bool) -> str:
         """An included one's blocks come before those of the file that includes it."""
         tree = _parsed(list(self.spliced(path)), "prog").instrument_definition()
+        own: set[str] = set()
         for entry in tree.instrument_parameters().instrument_parameter():
-            parameter = _parameter(entry)
+            if (parameter := _parameter(entry)).name in own:
+                raise _origin(entry.start).error(f"{parameter.name} is declared twice.")
+            own.add(parameter.name)
             self.parameters.setdefault(parameter.name, parameter)
         for child in (*tree.getChildren(), *tree.instrument_trace().getChildren()):
             kind = type(child).__name__.removesuffix("Context")
@@ -153,7 +162,7 @@ class _Reader:
 
     def spliced(self, path: Path) -> Iterator[Any]:
         """An included file that is no whole instrument stands in place of its `%include`."""
-        tokens = iter(_tokens(path))
+        tokens = iter(_tokens(path, read_text(path)))
         for token in tokens:
             if token.text.startswith("#"):
                 raise _origin(token).error(
@@ -264,7 +273,9 @@ class _Reader:
         if node.start.text.upper() != "PREVIOUS":
             return str(node.getText())
         back = int(node.getChild(2).getText()) if node.getChildCount() > 1 else 1
-        return self.components[-back].name if 0 < back <= len(self.components) else None
+        if not 0 < back <= max(len(self.components), 1):
+            raise _origin(node.start).error(f"{node.getText()} names no component.")
+        return self.components[-back].name if self.components else None
 
     def named(self, name: str | None, node: Any) -> Component:
         for component in self.components:
@@ -279,8 +290,10 @@ def _parameter(entry: Any) -> Parameter:
     if not entry.Assign():
         return Parameter(name, None, kind)
     start = entry.Assign().symbol.stop + 1
+    text = entry.start.getInputStream().getText(start, entry.stop.stop)
     try:
-        value = evaluate(entry.start.getInputStream().getText(start, entry.stop.stop), {}).number
+        # McStas reads a default as a decimal, even with a leading zero.
+        value = evaluate(re.sub(r"^([\s+-]*)0+(?=\d)", r"\1", text), {}).number
     except Unsupported as error:
         raise _origin(entry.start).error(f"{name}: {error}") from None
     if kind == "string":

@@ -53,13 +53,17 @@ def trace_setup(
     setup: Setup, rays: int, seed: int, grad: Any = (), progress: Progress | None = None
 ) -> Result:
     limits = histograms.auto_limits(setup, seed)
-    steps = dict(grad) if isinstance(grad, Mapping) else slopes.choose_steps(setup, grad, limits)
-    for name, step in steps.items():
+    for name in grad:
         if name not in setup.values:
-            raise unknown_name("parameter", name, setup.values)
-        if not number(step, f"The step of {name}") > 0:
-            raise InputError(f"The step of {name} must be above 0; got {step}.")
+            raise unknown_name("numeric parameter", name, setup.values)
+        if isinstance(grad, Mapping) and not number(grad[name], f"The step of {name}") > 0:
+            raise InputError(f"The step of {name} must be above 0; got {grad[name]}.")
     (tallies,) = histograms.tally([(setup, setup)], rays, seed, limits, progress)
+    steps = (
+        dict(grad)
+        if isinstance(grad, Mapping)
+        else slopes.choose_steps(setup, grad, limits, tallies, rays)
+    )
     gradients = slopes.slopes(setup, steps, rays, seed, limits, progress) if steps else {}
     empty = any(not own.sums.events.any() for own in tallies.values())
     stopped = histograms.where_stopped(setup, seed) if empty else {}

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from probegym.kernels.neutron.tally import estimates, standard_error
-from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress
 from probegym.physics.neutron.histograms import Limits, Tally, tally
 from probegym.physics.neutron.layout import Setup
 from probegym.physics.neutron.results import Slope
 
-_PILOT_RAYS = 2**17
+_PILOT_RAYS, _PILOT_NOISE = 2**17, 0.01
 _FIRST_STEP = 0.05
 _TRIALS = 40
 
@@ -50,23 +50,27 @@ def slopes(
     return found
 
 
-def choose_steps(setup: Setup, names: Sequence[str], limits: Limits) -> dict[str, float]:
+def choose_steps(
+    setup: Setup, names: Sequence[str], limits: Limits, run: dict[str, Tally], rays: int
+) -> dict[str, float]:
     """For each parameter, a step over which a pilot finds every monitor's response nearly straight.
 
-    It starts at 5% of the value, or at 1 for a value of zero, and shrinks until then.
+    It starts at 5% of the value, or at 1 for a value of zero, and shrinks until then. The pilot is
+    long enough to see each monitor that `run`, of `rays` rays, has lit.
     """
+    lit = [own.sums.weight for own in run.values() if own.sums.weight.any()]
+    noise = max((standard_error(own, np) / own.mean() for own in lit), default=0)
+    pilot = max(int(rays * min((noise / _PILOT_NOISE) ** 2, 1)), _PILOT_RAYS)
     kinds = {p.name: p.kind for p in setup.layout.instrument.parameters}
     steps = {}
     for name in dict.fromkeys(names):
-        if name not in kinds:
-            raise unknown_name("parameter", name, kinds)
-        step = _FIRST_STEP * abs(setup.values.get(name, 0)) or 1.0
-        least = 1e-5 * abs(setup.values.get(name, 0)) or 1e-9
+        step = _FIRST_STEP * abs(setup.values[name]) or 1.0
+        least = 1e-5 * abs(setup.values[name]) or 1e-9
         for _ in range(_TRIALS if kinds[name] == "double" else 0):
             if step < least:
                 break
-            if (excess := _excess(setup, name, step, limits)) <= 1:
-                steps[name] = step
+            if (excess := _excess(setup, name, step, limits, pilot)) <= 1:
+                steps[name] = float(step)
                 break
             step /= min(max(excess, 1.5), 8)
         if name not in steps:
@@ -100,20 +104,21 @@ def _parts(own: Tally) -> tuple[Any, Any, Any]:
     return estimates(own.sums, 1, np)
 
 
-def _excess(setup: Setup, name: str, step: float, limits: Limits) -> float:
+def _excess(setup: Setup, name: str, step: float, limits: Limits, rays: int) -> float:
     """By what factor the step is too long."""
     try:
         below, above = _neighbours(setup, name, step)
     except InputError:
         return 4
     middle = setup.at({name: (below.values[name] + above.values[name]) / 2})
-    runs = tally([(below, above), (middle, above), (above, below)], _PILOT_RAYS, 0, limits)
+    runs = tally([(below, above), (middle, above), (above, below)], rays, 0, limits)
     worst, one_sided = 0.0, setup is below or setup is above
     for monitor, centre in runs[1].items():
         low, mid, high = (_parts(run[monitor]) for run in runs)
         if not all(part[0].mean() > 3 * standard_error(part[0], np) for part in (low, mid, high)):
-            # A side may have lost the beam that the middle has; with none there, nothing is learnt.
-            worst = max(worst, 4 * (mid[0].mean() > 10 * standard_error(mid[0], np)))
+            # Too dim for anything but to see whether a side has lost the beam that the middle has.
+            lost = min(low[0].mean(), high[0].mean()) < 0.25 * mid[0].mean()
+            worst = max(worst, 4 * lost)
             continue
         bins = np.array([(s.high - s.low) / s.bins for s in centre.scales])
         width = np.maximum(mid[2].mean(0), bins)

@@ -244,14 +244,22 @@ def _in_series(rays: Rays, frame: Frame, guides: list[Placed], draws: _Draws) ->
     turns = [new.turn_from(old) for old, new in itertools.pairwise(frames)]
     if any(turns):
         turns = [turn or [tuple(row) for row in np.eye(3)] for turn in turns]
+    texts = {name: value for name, value in like.values.items() if isinstance(value, str)}
     rows = [
-        single((turn, new.place_of(old), guide.part.values, guide.part.around[:2]))
+        single(
+            (
+                turn,
+                new.place_of(old),
+                {**guide.part.values, **dict.fromkeys(texts)},
+                guide.part.around[:2],
+            )
+        )
         for turn, old, new, guide in zip(turns, frames, frames[1:], guides, strict=False)
     ]
 
     def through(rays: Rays, row: Any) -> tuple[Rays, None]:
         turn, offset, values, around = row
-        part = type(like)(values, like.form, Surroundings(*around, like.around.target))  # type: ignore[call-arg]
+        part = type(like)(values | texts, like.form, Surroundings(*around, like.around.target))  # type: ignore[call-arg]
         rays = part.act(settled(reframe(rays, turn, offset)), draws).rays
         for guide in guides:
             guide.part.asked |= part.asked

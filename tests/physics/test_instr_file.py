@@ -11,6 +11,7 @@ import probegym as pg
 from probegym.benchmarks.neutron.agreement import CASES
 from probegym.cli import app
 from probegym.physics.neutron.arithmetic import Value, evaluate, execute
+from probegym.physics.neutron.instr_file import with_defaults
 from probegym.physics.neutron.layout import set_up
 from probegym.physics.neutron.mccode import read_folder
 from support import ROOT
@@ -40,6 +41,7 @@ def written(tmp_path):
         lambda text: "\ufeff" + text.replace("\n", "\n \t"),
         lambda text: re.sub(r"\b[A-Z]{2,}\b", lambda word: word[0].lower(), text),
         lambda text: re.sub(r"\b[A-Z]{2,}\b", lambda word: word[0].title().swapcase(), text),
+        lambda text: text.replace("length=12", "length=012"),
         lambda text: text.replace("cold", "froide à 20 K").encode("latin-1"),
         lambda text: text.replace("l=length,", "l=/* in m */ length, // long\n"),
         lambda text: text.replace("1.5) RELATIVE source", "3/2.) RELATIVE PREVIOUS"),
@@ -60,7 +62,8 @@ def test_includes_copies_and_target_index(written):
     inner = TEXT.replace("TRACE", "TRACE REMOVABLE COMPONENT gone = Arm() AT (0,0,9) ABSOLUTE")
     written(inner.replace("dist=1.5", "target_index=+1"), "inner.instr")
     outer = written(
-        'DEFINE INSTRUMENT outer(length=7) INITIALIZE %{ sample_z *= 2; %} TRACE\n%include "inner.instr"\n'
+        "DEFINE INSTRUMENT outer(length=7) INITIALIZE %{ sample_z *= 2; %} TRACE\n"
+        '%include "inner.instr"\n'
         "COMPONENT COPY(spot) = COPY(spot)(nx=3) AT (0,0,1) RELATIVE PREVIOUS(2) END"
     )
     name, values, position = described(outer)[-1]
@@ -108,6 +111,30 @@ def test_includes_copies_and_target_index(written):
             'Monitor_nD(xwidth=1, yheight=1, options="x list",',
             "'list'",
         ),
+        (
+            "AT (0, 0, 0) ABSOLUTE",
+            "AT (0, 0, 0) ABSOLUTE ROTATED (0, 0, 90) ABSOLUTE",
+            "must be level",
+        ),
+        ("lambda0=wavelength, dlambda=1", "E0=9, dE=1, Lmin=1, Lmax=2", "not both"),
+        ("sample_z = length + 0.3;", 'printf("%g", sample_z++);', "line 11: .*printf"),
+        ("RELATIVE source", "RELATIVE PREVIOUS(2)", "names no component"),
+        ("entry=0.05,", "entry=0.05, entry=1,", "declared twice"),
+        (
+            "L_monitor(Lmin=0, Lmax=10, nL=100,",
+            'Monitor_nD(xwidth=1, yheight=1, options="theta",',
+            "not bin theta",
+        ),
+        (
+            "L_monitor(Lmin=0, Lmax=10, nL=100,",
+            'Monitor_nD(xwidth=1, yheight=2, options="disk",',
+            "diameter",
+        ),
+        (
+            "L_monitor(Lmin=0, Lmax=10, nL=100,",
+            'Monitor_nD(radius=1, options="disk x bins=inf",',
+            "finite",
+        ),
         ("Lmax=10", "Lmax=0", "range of Wavelength is empty"),
         ("nL=100", "nL=1e8", "bins"),
         ("\nEND", "", "cannot follow"),
@@ -151,6 +178,11 @@ def test_an_export_reads_back(written, case):
     )
     back = pg.read_instrument(written(instrument.text()))
     assert (back.components, back.parameters) == (instrument.components, instrument.parameters)
+
+
+def test_new_defaults_change_nothing_else(written):
+    raw = "\ufeff" + TEXT.replace("\n", "\r\n")
+    assert with_defaults(written(raw), {"length": 7.5}) == raw.replace("length=12", "length=7.5")
 
 
 def command(*words):

@@ -167,3 +167,15 @@ def test_a_step_shrinks_to_the_scale_of_the_response():
     )
     with pytest.raises(pg.InputError, match="no gradient in channels"):
         pg.trace(INSTRUMENTS["bender"], grad="channels")
+
+
+def test_a_dim_narrow_peak_still_gets_its_gradient():
+    """Few rays meet the crystal, and 5% of its angle is nine times the peak's width."""
+    crystal = part(
+        "c", "Monochromator_flat", 2, zwidth=0.001, yheight=0.001, DM=3.355, rotated=(0, "a", 0)
+    )
+    screen = part("m", "Monitor_nD", 2, radius=1, yheight=1, options="banana theta limits=[60 90]")
+    source = {"lambda0": 4.05, "dlambda": 1e-4, "xwidth": 1e-4, "yheight": 1e-4}
+    result = pg.trace(beam(crystal, screen, source=source, a=37.13 + 0.2123), rays=2e7, grad="a")
+    slope = result.monitors["m"].slopes["a"].values[0]
+    assert slope == pytest.approx(-result["m"].intensity / 0.2123, rel=0.2)

@@ -106,12 +106,15 @@ class Part:
         """From the width and `yheight` where they are given, else from the four edges."""
         sides = []
         for axis, size in ((across, f"{across}width"), ("y", "yheight")):
-            if self.on(size) or self.values[f"{axis}min"] is None:
+            if self.by_size(size, axis):
                 sides.append((0.0, self.values[size] / 2))
             else:
                 low, high = self.values[f"{axis}min"], self.values[f"{axis}max"]
                 sides.append(((low + high) / 2, (high - low) / 2))
         return Window((sides[0][0], sides[1][0]), (sides[0][1], sides[1][1]))
+
+    def by_size(self, size: str, axis: str) -> bool:
+        return self.on(size) or self.values[f"{axis}min"] is None
 
     def rules(self) -> Iterator[Rule]:
         """Beyond the signs of single values."""

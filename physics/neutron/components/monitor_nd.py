@@ -31,6 +31,7 @@ from probegym.physics.neutron.components.monitors import (
     energy,
     wavelength,
 )
+from probegym.physics.neutron.instrument import number
 
 
 def _from_z(rays: Rays) -> Array:
@@ -47,7 +48,7 @@ def _latitude(rays: Rays) -> Array:
 _QUANTITIES: list[tuple[str, str, str, Callable[[Rays], Array], Any]] = [
     ("x", "x", "m", lambda rays: rays.x, 0),
     ("y", "y", "m", lambda rays: rays.y, 1),
-    ("radius xy", "xy", "m", lambda rays: jnp.sqrt(rays.x**2 + rays.y**2), None),
+    ("radius", "xy", "m", lambda rays: jnp.sqrt(rays.x**2 + rays.y**2), None),
     ("wavelength lambda", "L", "angstrom", wavelength, (0, 100)),
     ("energy omega", "E", "meV", energy, (0, 100)),
     ("time t tof", "t", "s", lambda rays: rays.t, (0, 1)),
@@ -92,9 +93,9 @@ def _parse(text: str) -> _Options:
         elif word in ("bins", "limits", "min", "max") and options.axes:
             keys = ("min", "max") if word == "limits" else (word,)
             try:
-                given = {key: float(next(words, "")) for key in keys}
-            except ValueError:
-                raise InputError(f"in options, {word} needs numbers after it.") from None
+                given = {key: number(next(words, ""), key) for key in keys}
+            except InputError:
+                raise InputError(f"in options, {word} needs finite numbers after it.") from None
             for axis in options.axes if every else options.axes[-1:]:
                 axis.update(given)
             every = False
@@ -140,7 +141,18 @@ class MonitorND(Monitor, name="Monitor_nD"):
         yield shape != "square" or not self.on("radius"), "natively radius needs a shape in options"
         flat = shape in ("square", "disk")
         yield flat or "cm2" not in self.parsed.flags, "natively per cm2 needs a flat shape"
+        edges = any(map(self.on, Monitor.signed.split()))
+        yield shape == "square" or not edges, "natively only a square takes xmin to ymax"
+        circular = (self.yheight == 0) | (self.yheight == 2 * self.outline()[0].half[0])
+        yield circular | (shape != "disk"), "natively a disk's yheight is its diameter"
+        for word in (_BY_WORD[axis["word"]][0].split()[0] for axis in self.parsed.axes):
+            fits = {"radius": shape == "square", "theta": not flat, "phi": not flat}.get(word, True)
+            yield fits, f"natively a {shape} does not bin {word}. {ENGINE_HINT[:-1]}"
         yield from super().rules()
+
+    def by_size(self, size: str, axis: str) -> bool:
+        """Unlike in other monitors, the edges come first."""
+        return not (self.on(f"{axis}min") or self.on(f"{axis}max"))
 
     def outline(self) -> list[Window]:
         if self.parsed.shape == "square":
@@ -162,7 +174,9 @@ class MonitorND(Monitor, name="Monitor_nD"):
                 limits = centre - half, centre + half
             low, high = (
                 given.get(key, default) if self.values[key] is None else self.values[key]
-                for key, default in zip(("min", "max"), limits or (0, 0), strict=True)
+                for key, default in zip(
+                    ("min", "max"), limits or (0, int(given.get("auto", False))), strict=True
+                )
             )
             if given.get("abs"):
                 of = functools.partial(lambda of, rays: jnp.abs(of(rays)), of)

@@ -157,6 +157,10 @@ class TofMonitor(Monitor, name="TOF_monitor"):
     signature, switches = f"nt=20 tmin=0 tmax=0 dt=1 {_WINDOW}", "nt restore_neutron"
     title, signed = "Time-of-flight monitor", f"{Monitor.signed} tmin tmax"
 
+    def rules(self) -> Iterator[Rule]:
+        yield self.on("tmax") | (self.tmin == 0), "give tmax with tmin"
+        yield from super().rules()
+
     def axes(self) -> list[Axis]:
         low, high = (self.tmin, self.tmax) if self.on("tmax") else (0.0, self.nt * self.dt)
         return [

@@ -100,6 +100,7 @@ class Mosaic(Part):
 
     def rules(self) -> Iterator[Rule]:
         across, up = self.mosaics()
+        yield self.r0 <= 1, "r0 must not exceed 1"
         yield self.either("DM", self.Q) > 0, "give Q or DM"
         # Beyond this McStas reflects up to 6% less than its own model, so the two cannot agree.
         yield across <= up, f"natively mosaich must not exceed mosaicv. {ENGINE_HINT[:-1]}"
@@ -181,7 +182,7 @@ class MonochromatorCurved(Mosaic, name="Monochromator_curved"):
             centre = (jnp.floor((u + half) / pitch) + 0.5) * pitch - half - self.gap / 2
             on_slab &= jnp.abs(u - centre) < (pitch - self.gap) / 2
             centres.append(centre)
-            sines.append(centre * jnp.where(radius != 0, 1 / radius, 0))
+            sines.append(centre * (1 / jnp.where(radius != 0, radius, jnp.inf)))
         cos_h, cos_v = (jnp.sqrt(1 - sine**2) for sine in sines)
         tilted = cos_h * cos_v, -sines[1], -sines[0] * cos_v
         off = along(there.position, -1.0, (0.0, centres[1], centres[0]))

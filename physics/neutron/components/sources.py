@@ -12,7 +12,7 @@ from jaxtyping import Array
 from probegym.kernels.neutron.aiming import Funnel, Window, lines
 from probegym.kernels.neutron.rays import LAMBDA_V, V2_TO_MEV, Number, Rays, Vector, scaled
 from probegym.kernels.neutron.scattering import FWHM_TO_RMS, maxwellian
-from probegym.physics.neutron.arithmetic import library
+from probegym.physics.neutron.arithmetic import ENGINE_HINT, library
 from probegym.physics.neutron.components.base import Draw, Part, Rule, centred, disc, is_open
 
 _RAD = math.pi / 180
@@ -77,7 +77,13 @@ class Source(Part):
         x, y, z = self.around.target(int(self.fixed("target_index")))
         return centred(self.focus_xw, self.focus_yh, z)._replace(centre=(x, y))
 
+    def upright(self) -> Rule:
+        """McStas keeps the focus upright in the laboratory, whatever the source's roll."""
+        x, y, _ = self.around.up
+        return abs(x) < 1e-4 * abs(y), f"natively its x axis must be level. {ENGINE_HINT[:-1]}"
+
     def focus_rules(self) -> Iterator[Rule]:
+        yield self.upright()
         focus = self.focus()
         yield is_open(focus)[0], "focus_xw and focus_yh must be above 0"
         yield focus.z > 0, "give dist, or a target_index that names a component ahead"
@@ -131,6 +137,7 @@ class SourceSimple(Source, name="Source_simple"):
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
         yield from self.focus_rules()
+        yield (self.flux > 0) | (self.gauss == 0), "natively gauss needs a flux above 0"
 
 
 class SourceDiv(Source, name="Source_div"):
@@ -190,13 +197,14 @@ class SourceGen(Source, name="Source_gen"):
     def rules(self) -> Iterator[Rule]:
         low, high = self.limits_a()
         yield (low > 0) & (low < high) & (high < np.inf), "give a band of positive wavelengths"
-        ranged = any(map(self.on, ("Emin", "Lmin")))
-        yield ranged | (self.E0 == 0) | (self.lambda0 == 0), "give E0 or lambda0, not both"
+        alone = (self.E0 == 0) | (self.lambda0 + self.Lmax == 0)
+        yield alone | self.on("Emin"), "give E0 or wavelengths, not both"
         yield (self.I1 > 0) | (self.T1 == 0), "natively T1 needs I1"
         yield is_open(self.face())
         if self.aims:
             yield from self.focus_rules()
         else:
+            yield self.upright()
             for angle in (self.focus_aw, self.focus_ah):
                 yield (angle > 0) & (angle < 180), "focus_aw and focus_ah must be from 0 to 180°"
 
