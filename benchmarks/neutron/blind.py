@@ -1,7 +1,7 @@
 """The gate's probes for the neutron families: designs given without any simulation."""
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -21,6 +21,12 @@ CEILING = 0.2
 _OTHERS = 100
 
 
+class Solution(NamedTuple):
+    """That of another instance."""
+
+    seed: int
+
+
 class _Fixed(eqx.Module):
     design: np.ndarray
 
@@ -32,27 +38,31 @@ def plan(task: NeutronTask) -> Plan:
     """A rule that inverts the physics is a reference arm, and no probe."""
     family = task.family
 
-    def fixed(place: tuple[float, ...]) -> Agent:
-        return submit(np.asarray(family.from_unit(_expanded(family, place))))
-
     def submit(design: Any) -> Agent:
-        return Agent(
-            Search(family, np.array(1, np.int32), None if design is None else _Fixed(design))
-        )
+        start = None if design is None else _Fixed(np.asarray(design))
+        return Agent(Search(family, np.array(1, np.int32), start))
 
-    def near(place: tuple[float, ...], stalls: int) -> list[tuple[float, ...]]:
+    def place_of(candidate: Any) -> tuple[float, ...]:
+        if not isinstance(candidate, Solution):
+            return tuple(candidate)
+        solution = make_instance(task, "train", candidate.seed).truth.solution
+        return tuple(family.to_unit(solution).tolist())
+
+    def fixed(candidate: Any) -> Agent:
+        return submit(family.from_unit(_expanded(family, place_of(candidate))))
+
+    def near(candidate: Any, stalls: int) -> list[tuple[float, ...]]:
         step = 0.125 / 2**stalls
-        return list(itertools.product(*([max(p - step, 0), p, min(p + step, 1)] for p in place)))
-
-    def solution(seed: int) -> Agent:
-        # These training seeds lie beyond those that the gate chooses its candidates on.
-        return submit(make_instance(task, "train", 10**6 + seed).truth.solution)
+        axes = (
+            [round(min(max(p + s, 0), 1), 5) for s in (-step, 0, step)] for p in place_of(candidate)
+        )
+        return list(dict.fromkeys(itertools.product(*axes)))
 
     axes = 3 if family.open_ended else len(family.knobs)
     grid = list(itertools.product((0, 0.25, 0.5, 0.75, 1), repeat=axes))
-    probes = [Probe("baseline", submit), Probe("constant", fixed, grid, near)]
-    if not family.open_ended:
-        probes.append(Probe("other_instance", solution, range(1, 1 + _OTHERS)))
+    # These training seeds lie beyond those that the gate chooses its candidates on.
+    solutions = [] if family.open_ended else [Solution(10**6 + k) for k in range(_OTHERS)]
+    probes = [Probe("baseline", submit), Probe("constant", fixed, [*grid, *solutions], near)]
     if not family.matching and family.name in RULES:
         variants = range(len(RULES[family.name].all))
         probes.append(Probe("copy_rule", lambda variant: formula(task.env, variant), variants))

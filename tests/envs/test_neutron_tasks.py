@@ -174,7 +174,7 @@ class TestTheNineRewardFailures:
         )
         assert result.verdict.passed
         assert result.probes["baseline"].mean == 0
-        assert len(result.probes) == 3
+        assert result.probes["constant"].upper_bound < 0.2
 
     def test_8_the_gate_rejects_a_family_whose_sheet_can_be_copied(self):
         task = pg.make_task("neutron/guide_divergence")
