@@ -77,7 +77,8 @@ class Beamline:
             rays = min(check_rays(rays), 2**30)
 
         def measure(values: Values, key: Array, rays: Any, wanted: Any) -> Readings:
-            width = _WIDTH if _on_cpu() else _CARD_WIDTH
+            # Where it may stop early, it must look after the same rays on any device.
+            width = _WIDTH if _on_cpu() or enough else _CARD_WIDTH
 
             def one(values: Values, key: Array, rays: Array, wanted: Any) -> Readings:
                 stop = None if enough is None else lambda readings: enough(readings, wanted)

@@ -52,7 +52,7 @@ def tally(
     """Each design's monitors. Each comes with the twin that is to see the same rays."""
     sizes, executor = replicate_sizes(rays), Executor()
     seeds = host_stream(seed, "rays").integers(2**32, size=(len(sizes), 2), dtype=np.uint32)
-    rows = 1 if executor.on_cpu else _CARD_ROWS
+    rows = 1 if executor.on_cpu else min(_CARD_ROWS, 1 << (int(sizes[0]) // WIDTH).bit_length())
 
     def chunks() -> Iterator[Any]:
         for setup, twin in designs:

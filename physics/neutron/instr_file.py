@@ -97,7 +97,9 @@ def _strict(recogniser: Any, path: Path | None = None) -> Any:
     class Refuse(ErrorListener):  # type: ignore[misc]
         def syntaxError(self, _: Any, token: Any, line: int, __: Any, why: str, ___: Any) -> None:
             origin = Origin(token.getInputStream().name if token else str(path), line)
-            what = repr(token.text[:40]) if token else why[-40:]
+            what = (
+                repr(token.text[:40]) if token else ascii(why.rpartition(": ")[2].strip("'")[:40])
+            )
             raise origin.error(f"the native reader cannot follow the text at {what}. {ENGINE_HINT}")
 
     recogniser.removeErrorListeners()

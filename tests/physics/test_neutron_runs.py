@@ -179,3 +179,23 @@ def test_a_dim_narrow_peak_still_gets_its_gradient():
     result = pg.trace(beam(crystal, screen, source=source, a=37.13 + 0.2123), rays=2e7, grad="a")
     slope = result.monitors["m"].slopes["a"].values[0]
     assert slope == pytest.approx(-result["m"].intensity / 0.2123, rel=0.2)
+
+
+def test_the_blocks_of_a_card_trace_the_same_rays(monkeypatch):
+    instrument = beam(
+        part("g", "Guide", 2, w1=0.04, h1=0.04, w2="w", l=5), part("m", "PSD_monitor", 7.5), w=0.02
+    )
+
+    def both():
+        beamline = pg.Beamline(instrument, steps={"w": 0.001})
+        pure = jax.value_and_grad(lambda w: beamline({"w": w}, jax.random.key(0))["m"].intensity)
+        return pg.trace(instrument, rays=2e5)["m"].intensity, *jax.jit(jax.vmap(pure))(
+            jnp.array([0.02])
+        )
+
+    on_cpu, executor = both(), pg.Executor()
+    executor.on_cpu = False
+    monkeypatch.setattr(histograms, "Executor", lambda: executor)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    jax.clear_caches()
+    np.testing.assert_allclose(np.hstack(both()), np.hstack(on_cpu), rtol=1e-4)
