@@ -64,11 +64,12 @@ class Beamline:
         key: Array,
         rays: Any = 2**16,
         *,
-        enough: Callable[[Readings, Any], Array] | None = None,
+        enough: Callable[[Readings, Array, Any], Array] | None = None,
         wanted: Any = (),
         pairs: int | None = None,
     ) -> Readings:
-        """Trace `rays` rays, rounded up to whole blocks; or fewer, once `enough(readings, wanted)`.
+        """Trace `rays` rays, rounded up to whole blocks; or fewer, once `enough(readings, traced,
+        wanted)`.
 
         A gradient traces `pairs` pairs for each parameter. By default they share `rays`, so that
         it costs two runs however many there are.
@@ -81,7 +82,7 @@ class Beamline:
             width = _WIDTH if _on_cpu() or enough else _CARD_WIDTH
 
             def one(values: Values, key: Array, rays: Array, wanted: Any) -> Readings:
-                stop = None if enough is None else lambda readings: enough(readings, wanted)
+                stop = None if enough is None else lambda own, traced: enough(own, traced, wanted)
                 return self._read(values, values, key, rays, REPLICATES, width, stop)
 
             return in_turn(one)(values, key, jnp.asarray(rays, jnp.int32), wanted)
@@ -173,7 +174,7 @@ class Beamline:
         rays: Any,
         rows: int,
         width: int,
-        enough: Callable[[Readings], Array] | None = None,
+        enough: Callable[[Readings, Array], Array] | None = None,
     ) -> Readings:
         def record(tallies: Any, name: str, axes: list[Axis], counted: Counted) -> Any:
             centres = [
@@ -186,12 +187,20 @@ class Beamline:
 
         def readings(rounds: Array, tallies: dict[str, Sums]) -> Readings:
             count = (jnp.maximum(rounds, 1) * width).astype(jnp.float32)
-            return {name: reading(own, count) for name, own in tallies.items()}
+            found = {name: reading(own, count) for name, own in tallies.items()}
+            return {
+                n: dataclasses.replace(r, events=r.events / (rows * count))
+                for n, r in found.items()
+            }
 
         def one_more(state: Any) -> Any:
             first = jnp.full(rows, state[0] * width, jnp.uint32)
             tallies = transport(state[1], Block(seeds, first, jnp.full(rows, width), width))
-            done = jnp.asarray(False) if enough is None else enough(readings(state[0] + 1, tallies))
+            done = (
+                jnp.asarray(False)
+                if enough is None
+                else enough(readings(state[0] + 1, tallies), (state[0] + 1) * (rows * width))
+            )
             return state[0] + 1, tallies, done
 
         placed, valid = self._placed(values)
@@ -211,11 +220,7 @@ class Beamline:
             lambda state: (state[0] * (rows * width) < rays) & ~state[2] & fits, one_more, start
         )
         fits = valid()  # The components have by now asked all that they will.
-        traced = (jnp.maximum(rounds, 1) * (rows * width)).astype(jnp.float32)
-        found = {
-            name: dataclasses.replace(own, events=own.events / traced)
-            for name, own in readings(rounds, tallies).items()
-        }
+        found = readings(rounds, tallies)
         marked: Readings = jax.tree.map(lambda leaf: jnp.where(fits, leaf, jnp.nan), found)
         return marked
 

@@ -266,6 +266,7 @@ _ALL = (
             Observable("lmon", "std", "wavelength spread (std, Å)", 0.05),
         ),
         5e6,
+        least_rays=2**17,
     ),
     Family(
         "bender",

@@ -75,6 +75,8 @@ class Family:
     baseline_miss: float = 0.1
     noise: float = 0.015
     """The relative error of what is not matched."""
+    least_rays: int = 0
+    """For a width that a faint, distant tail can change before the errors show it."""
     graded_components: list[Component] = field(default_factory=list)
     """An equivalent instrument that is quicker to trace."""
 
@@ -127,12 +129,18 @@ class Family:
     def measure(
         self, context: Any, design: Any, key: Array, noise: Any, wanted: Any = True
     ) -> Measured:
-        """Trace until the errors are within `noise`, or the beam is plainly below the floor."""
+        """Trace until the errors are within `noise`, or the beam is plainly below the floor.
 
-        def enough(readings: Readings, noise: Array) -> Array:
+        With an infinite `noise` it traces one block.
+        """
+
+        def enough(readings: Readings, traced: Array, noise: Array) -> Array:
             values, errors, events = self.observed(readings)
+            hits = events[0] * traced / self.rays
+            starved = (hits + 5 * jnp.sqrt(hits) + 10) * self.rays / traced < FLOOR_EVENTS
             # Errors are themselves estimates, so stopping at the limit would often overstep it.
-            return (errors <= 0.7 * noise * values).all() | (events[0] < 0.7 * FLOOR_EVENTS)
+            precise = (errors <= 0.6 * noise * values).all() & (traced >= self.least_rays)
+            return precise | starved | jnp.isinf(noise).all()  # type: ignore[no-any-return]
 
         values, rays = self.named(context, design), jnp.where(wanted, _MOST_RAYS, 0)
         return self.observed(
