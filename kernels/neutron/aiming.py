@@ -10,6 +10,8 @@ from jaxtyping import Array
 from probegym.kernels.batching import settled
 from probegym.kernels.neutron.rays import Number
 
+_FRINGE_DENSITY = 0.15
+
 
 class Window(NamedTuple):
     """A rectangle or a disc in the plane z."""
@@ -38,11 +40,15 @@ class Window(NamedTuple):
 
 
 class Funnel(NamedTuple):
-    """|taper · (u − centre) + slope| ≤ limit in the plane z: what a guide takes in along u."""
+    """|taper · (u − centre) + slope| ≤ limit in the plane z: what a guide takes in along u.
+
+    Beyond `core`, rays survive with next to no weight, and fewer are drawn.
+    """
 
     centre: Number
     taper: Number
     limit: Number
+    core: Number
     z: Number
 
 
@@ -67,9 +73,11 @@ def lines(
             dz = window.z - anchor.z
             room = window.height_at(points[0] + slopes[0] * dz) if axis else window.half[0]
             bands.append((window.centre[axis] - point, room, dz))
+        core = None
         for funnel in funnels[axis : axis + 1]:
             lever = 1 + funnel.taper * (funnel.z - anchor.z)
             bands.append((funnel.taper * (funnel.centre - point), funnel.limit, lever))
+            core = bands[-1][0] / lever, funnel.core / lever
         low: Number = -jnp.inf
         high: Number = jnp.inf
         for middle, room, lever in bands:
@@ -79,11 +87,28 @@ def lines(
             low = jnp.maximum(low, middle * inverse - room)
             high = jnp.minimum(high, middle * inverse + room)
         span = jnp.maximum(high - low, 0)
-        slope = jnp.where(span > 0, low + span * uniforms[2 * axis], 0)
+        slope = low + span * uniforms[2 * axis]
+        if core is not None:
+            slope, span = _mostly_within(low, low + span, *core, uniforms[2 * axis])
+        slope = jnp.where(span > 0, slope, 0)
         point, slope, volume = settled((point, slope, volume * 2 * half * span))
         points.append(point)
         slopes.append(slope)
     return [p - s * anchor.z for p, s in zip(points, slopes, strict=True)], slopes, volume
+
+
+def _mostly_within(
+    low: Array, high: Array, middle: Array, half: Array, uniform: Array
+) -> tuple[Array, Array]:
+    """A value from `low` to `high`, more often within `half` of `middle`, and the span that it
+    stands for."""
+    start, end = settled(tuple(jnp.clip(middle + side * half, low, high) for side in (-1, 1)))
+    before = _FRINGE_DENSITY * (start - low)
+    total = before + (end - start) + _FRINGE_DENSITY * (high - end)
+    drawn = start + total * uniform - before
+    beyond = drawn - jnp.clip(drawn, start, end)
+    stretch = jnp.where(beyond == 0, 1, 1 / _FRINGE_DENSITY).astype(total.dtype)
+    return drawn + beyond * (stretch - 1), total * stretch
 
 
 def open_phase(low: Array, high: Array, duty: Number, uniform: Array) -> tuple[Array, Array]:

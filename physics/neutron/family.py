@@ -137,10 +137,10 @@ class Family:
         def enough(readings: Readings, traced: Array, noise: Array) -> Array:
             values, errors, events = self.observed(readings)
             hits = events[0] * traced / self.rays
-            starved = (hits + 5 * jnp.sqrt(hits) + 10) * self.rays / traced < FLOOR_EVENTS
+            starved = (hits + 8 * jnp.sqrt(hits) + 40) * self.rays / traced < FLOOR_EVENTS
             # Errors are themselves estimates, so stopping at the limit would often overstep it.
             precise = (errors <= 0.6 * noise * values).all() & (traced >= self.least_rays)
-            return precise | starved | jnp.isinf(noise).all()  # type: ignore[no-any-return]
+            return precise | starved | jnp.isinf(noise).all()
 
         values, rays = self.named(context, design), jnp.where(wanted, _MOST_RAYS, 0)
         return self.observed(

@@ -81,14 +81,18 @@ class Guide(Tube, name="Guide"):
         funnels = []
         for axis in (0, 1):
             (h1, h2), walls = self.halves(axis), self.coatings(axis) + twin.coatings(axis)
-            angle = jnp.stack([wall.cutoff for wall in walls]).max() * K_TO_V / 2 / speed
-            taper = (h1 - h2) / self.l
-            steepest = jnp.maximum(angle + jnp.abs(taper), (h1 + h2) / self.l) + jnp.abs(taper)
+            taper, direct = (h1 - h2) / self.l, (h1 + h2) / self.l
+            tilt, widths = jnp.abs(taper), []
+            for q in ([w.cutoff for w in walls], [w.cutoff - 8.5 * w.w for w in walls]):
+                widths.append(
+                    jnp.maximum(jnp.stack(q).max() * K_TO_V / 2 / speed + tilt, direct) + tilt
+                )
             # The bound is one for small angles, with a margin that covers them up to 0.15 rad.
-            limit = jnp.where(steepest < 0.15, 1.05 * steepest * jnp.minimum(h2 / h1, 1), 1e3)
-            funnels.append(
-                Funnel(0.0, jnp.where(steepest < 0.15, taper, 0).clip(0) / h1, limit, 0.0)
+            small, squeeze = widths[0] < 0.15, jnp.minimum(h2 / h1, 1)
+            limit, core = (
+                jnp.where(small, w * squeeze, 1e3) for w in (1.05 * widths[0], widths[1])
             )
+            funnels.append(Funnel(0.0, jnp.where(small, taper, 0).clip(0) / h1, limit, core, 0.0))
         return funnels
 
     def cross(self, rays: Rays) -> Rays:
