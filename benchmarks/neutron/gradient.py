@@ -18,7 +18,7 @@ from probegym.physics.neutron.family import FLOOR_EVENTS, Family
 from probegym.physics.neutron.optimisers import ascend, project, solve
 
 RAYS = 2**13
-"""Of a simulation in the count of an ascent, whose gradient shares twice as many."""
+"""Of a simulation in the count of an ascent, whose gradient takes at most twice as many."""
 _SCAN, _NEWTON_STEPS, _PAIRS = 32, 200, 2048
 _GOOD = 0.3
 """The share of a tolerance that its own check may miss by."""
@@ -73,7 +73,7 @@ class Designer(eqx.Module):
 
         def linearised(place: Array, key: Array) -> tuple[Array, Array]:
             design = family.from_unit(place)
-            slopes = family.slopes(problem.context, design, key, RAYS // len(low))
+            slopes = family.slopes(problem.context, design, key, pairs(family))
             rise = slopes.values[:, 0] * (high - low) / problem.targets[0]
             margins, normals = _limits(family, problem, place)
             return jnp.append(0, margins), jnp.concatenate([rise[None], normals])
@@ -81,12 +81,19 @@ class Designer(eqx.Module):
         place = ascend(
             linearised, family.to_unit(problem.baseline), key, self.iterations, self.rate
         )
-        return within_limits(family, problem, place), jnp.float32(2 * self.iterations)
+        return within_limits(family, problem, place), jnp.float32(
+            self.iterations * 2 * len(low) * pairs(family) / RAYS
+        )
 
     def scan(self, key: Array) -> Array:
         seeds, first = jax.random.bits(key, (1, 2), jnp.uint32), jnp.zeros(1, jnp.uint32)
         axes = range(len(self.family.knobs))
         return jnp.stack([sobol.uniform(seeds, first, _SCAN, k)[0] for k in axes], -1)
+
+
+def pairs(family: Family) -> int:
+    """For each knob in a step of the ascent. They come in powers of two."""
+    return 1 << (RAYS // len(family.knobs)).bit_length() - 1
 
 
 def within_limits(family: Family, problem: Problem, place: Array) -> Array:
@@ -110,7 +117,7 @@ def _limits(family: Family, problem: Problem, place: Array) -> tuple[Array, Arra
 
 def gradient(
     env: NeutronEnv,
-    iterations: Annotated[int, pydantic.Field(ge=1, le=10**5)] = 100,
+    iterations: Annotated[int, pydantic.Field(ge=1, le=10**5)] = 200,
     rate: Annotated[float, pydantic.Field(gt=0, le=1)] = 0.06,
 ) -> Agent:
     """`iterations` and `rate` are those of the ascent in a family that maximises."""

@@ -165,10 +165,13 @@ STUDIES: dict[str, dict[str, Callable[[], dict[str, str]]]] = {
             f"{m}, {_RACE_BUDGET:,} simulations": partial(transport, m, _RACE_BUDGET)
             for m in race.SEARCHES
         },
-        **{f"CMA-ES, {n:,} simulations": partial(transport, "CMA-ES", n) for n in (1000, 3000)},
+        **{
+            f"CMA-ES, {n:,} simulations": partial(transport, "CMA-ES", n)
+            for n in (1000, 3000, 5000)
+        },
         **{
             f"gradient, {n} steps": partial(transport, "gradient", n)
-            for n in (25, 50, 100, 200, 300)
+            for n in (50, 100, 150, 200, 300)
         },
     },
     "neutron_gate": {name: partial(gate, name) for name in FAMILIES},

@@ -1,5 +1,6 @@
 """The timed jobs of the neutron suite, for both engines."""
 
+import functools
 import subprocess
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from probegym.benchmarks.neutron.gradient import RAYS
+from probegym.benchmarks.neutron.gradient import RAYS, pairs
 from probegym.envs.episode import advance, env_jit, start
 from probegym.envs.neutron.env import Submission
 from probegym.envs.task import make_instances, make_task
@@ -30,6 +31,7 @@ def binary(path: str, rays: int) -> Callable[[], Any]:
     return lambda: subprocess.run(words, check=True, capture_output=True).returncode
 
 
+@functools.cache
 def grading(task: str, count: int) -> Callable[[], Any]:
     """One step of a batch of held-out instances, each with a uniformly drawn design."""
     made = make_task(task)
@@ -45,6 +47,7 @@ def grading(task: str, count: int) -> Callable[[], Any]:
     return lambda: float(step(made.env, states, designs)[1].reward.mean())
 
 
+@functools.cache
 def transport(gradient: bool, count: int) -> Callable[[], Any]:
     """Simulations, or gradients in all its knobs, of the open-ended family's baseline."""
     family = FAMILIES["guide_transport"]
@@ -54,7 +57,7 @@ def transport(gradient: bool, count: int) -> Callable[[], Any]:
     def many(context: Any, design: Any, keys: Any) -> Any:
         def one(key: Any) -> Any:
             if gradient:
-                return family.slopes(context, design, key, RAYS // len(design)).values
+                return family.slopes(context, design, key, pairs(family)).values
             return family.beamline(family.named(context, design), key, RAYS)["sample"].intensity
 
         return jax.lax.map(one, keys).mean()

@@ -58,7 +58,8 @@ class Worker:
         )
         if one_core and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(self._process.pid, [min(os.sched_getaffinity(0))])
-        self._peak = 0
+        self._peaks = [0, 0]
+        """Its own memory, and that of a program that it runs."""
 
     def __enter__(self) -> Self:
         return self
@@ -75,8 +76,9 @@ class Worker:
             reply = pool.submit(self._process.stdout.readline)
             while True:
                 with suppress(psutil.Error):
-                    process = (self._process.children() or [self._process])[0]
-                    self._peak = max(self._peak, process.memory_info().rss)
+                    children = self._process.children()
+                    memory = (children or [self._process])[0].memory_info().rss
+                    self._peaks[bool(children)] = max(self._peaks[bool(children)], memory)
                 if wait([reply], timeout=0.05).done:
                     break
         if not reply.result():
@@ -87,9 +89,12 @@ class Worker:
 
     def time(self, label: str, job: str, repeats: int = 2, **arguments: Any) -> tuple[Timing, Any]:
         """A first call, then the best of `repeats` more. With none, the worker is taken as warm."""
-        self._peak = 0
+        self._peaks = [0, 0]
         calls = [self.call(job, **arguments) for _ in range(1 + repeats)]
         seconds = [call[0] for call in calls]
         return Timing(
-            label, min(seconds), seconds[0] if repeats else None, self._peak / 1e6
+            label,
+            min(seconds),
+            seconds[0] if repeats else None,
+            (self._peaks[1] or self._peaks[0]) / 1e6,
         ), calls[-1][1]
