@@ -37,7 +37,7 @@ def component(case: str) -> dict[str, str]:
 
 def gradients(name: str) -> dict[str, str]:
     theirs = {p: references.mcstas_slopes(name, p) for p in references.design_parameters(name)}
-    return gradient_row(references.paired(name, theirs, 1e7))
+    return gradient_row(references.paired(name, theirs, 2e7))
 
 
 def gradient_row(pairs: list[references.Pair]) -> dict[str, str]:
@@ -84,23 +84,30 @@ def _kinds(path: Path) -> set[str]:
 
 
 def noise(name: str, instances: int = 100, repeats: int = 48) -> dict[str, str]:
-    """The scatter of a grade over fresh rays, as a share of its tolerance, at random designs."""
-    family, shares = FAMILIES[name], []
-    allowed = family.allowed_noise()
+    """The scatter of a grade over fresh rays, as a share of its tolerance, at random designs.
+
+    The three noisiest are measured again, ten times as often, since chance helped to pick them.
+    """
+    family, allowed = FAMILIES[name], FAMILIES[name].allowed_noise()
     measure = jax.jit(jax.vmap(partial(family.measure, noise=allowed), (None, None, 0)))
-    for seed in range(instances):
+
+    def scatter(seed: int, draws: range) -> float:
         context = make_instance(f"neutron/{name}", "heldout", seed).truth.problem.context
         design = family.from_unit(host_stream(seed, "noise").random(len(family.knobs)))
-        values, _, events = measure(
-            context, design, jax.random.split(stream(seed, "noise"), repeats)
-        )
-        if events[:, 0].min() >= FLOOR_EVENTS:
-            shares.append(float((values.std(0, ddof=1) / values.mean(0) / (5 * allowed)).max()))
-    return {
-        "Designs": str(len(shares)),
-        "Median": f"{np.median(shares):.3f}",
-        "Largest": f"{max(shares):.3f}",
-    }
+        runs = [
+            measure(context, design, jax.random.split(stream(seed, "noise", k), repeats))
+            for k in draws
+        ]
+        values, _, events = np.concatenate(runs, 1)
+        share = (values.std(0, ddof=1) / values.mean(0) / (5 * allowed)).max()
+        return float(share) if events[:, 0].min() >= FLOOR_EVENTS else 0
+
+    shares = {seed: share for seed in range(instances) if (share := scatter(seed, range(1)))}
+    largest = max(
+        scatter(seed, range(1, 11)) for seed in sorted(shares, key=shares.__getitem__)[-3:]
+    )
+    median = np.median(list(shares.values()))
+    return {"Designs": str(len(shares)), "Median": f"{median:.3f}", "Largest": f"{largest:.3f}"}
 
 
 def in_mcstas(name: str, count: int = 30, times: float = 10) -> dict[str, str]:

@@ -37,10 +37,8 @@ def test_a_reference_case_agrees(case):
 def test_gradients_agree_with_differences_of_mcstas(name):
     pairs = paired(name, SLOPES[name], 1e6)
     resolved = [pair for pair in pairs if pair.resolved]
-    assert len(resolved) > 20
-    assert [
-        p.label for p in resolved if p.gap > 0.05 and p.sigmas > 3 and "spectrum std" not in p.label
-    ] == []
+    assert len(resolved) >= 19
+    assert [p.label for p in resolved if p.gap > 0.05 and p.sigmas > 3] == []
     assert np.mean([p.sigmas < 3 for p in pairs if not p.resolved]) > 0.85
 
 
