@@ -147,7 +147,13 @@ CASES: dict[str, list[Component]] = {
         _part("Guide_gravity", 2, **_TAPER, rotated=(0.2, 0, 20)),
         *_monitors(17),
     ],
-    "Guide_curved": _after("Guide_curved", 12, **_TUBE, curvature=700),
+    # McStas lets a few rays in 10⁵ through the walls. The slit, around the exit, keeps them out.
+    "Guide_curved": [
+        _source(),
+        _part("Guide_curved", 2, **_TUBE, curvature=700),
+        _part("Slit", 14.01, "exit", xmin=0.082, xmax=0.124, yheight=0.052),
+        *_monitors(14.3),
+    ],
     "Elliptic_guide_gravity": _after("Elliptic_guide_gravity", 15, **_ELLIPSE, m=3),
     "Elliptic_guide_gravity, under gravity": [
         _source(lambda0=14, dlambda=8),
@@ -186,7 +192,7 @@ CASES: dict[str, list[Component]] = {
         _part("DiskChopper", 5, **_DISK, nu=90, theta_0=25, phase=130, jitter=2e-4, abs_out=0),
         *_monitors(6),
     ],
-    "Monochromator_flat": _crystal("Monochromator_flat", mosaich=25, mosaicv=40),
+    "Monochromator_flat": _crystal("Monochromator_flat", mosaich=40, mosaicv=40),
     "Monochromator_curved": _crystal(
         "Monochromator_curved",
         NH=5,
@@ -196,7 +202,7 @@ CASES: dict[str, list[Component]] = {
         gap=0.002,
         RV=2.4,
         RH=6,
-        mosaicv=60,
+        mosaic=45,
         split=3,
     ),
     "Sans_spheres, cylinder with SPLIT": _sample(
