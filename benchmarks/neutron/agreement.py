@@ -54,7 +54,7 @@ def _crystal(kind: str, **arguments: Any) -> list[Component]:
         _source(lambda0=4.05, dlambda=0.12),
         _part(kind, 2, rotated=(0, _BRAGG, 0), DM=3.355, **arguments),
         _part("Arm", 2, "out", rotated=(0, 2 * _BRAGG, 0)),
-        _part("L_monitor", 1, "through", xwidth=0.01, Lmin=3, Lmax=5, when=0),
+        _part("L_monitor", 1, "off", xwidth=0.01, Lmin=3, Lmax=5, when=0),
         *_monitors(1.5, "out"),
     ]
 

@@ -99,8 +99,9 @@ def noise(name: str, instances: int = 100, repeats: int = 48) -> dict[str, str]:
             for k in draws
         ]
         values, _, events = np.concatenate(runs, 1)
-        share = (values.std(0, ddof=1) / values.mean(0) / (5 * allowed)).max()
-        return float(share) if events[:, 0].min() >= FLOOR_EVENTS else 0
+        if events[:, 0].min() < FLOOR_EVENTS:
+            return 0
+        return float((values.std(0, ddof=1) / values.mean(0) / (5 * allowed)).max())
 
     shares = {seed: share for seed in range(instances) if (share := scatter(seed, range(1)))}
     largest = max(

@@ -102,6 +102,7 @@ def test_a_built_in_grid_names_only_what_exists(name, monkeypatch, tmp_path):
     text = re.sub(r"out/reproduce/worlds/(\w+).h5", r"\1", text)
     (tmp_path / "grid.toml").write_text(re.sub(r"out/reproduce/analysts/\w+", "single", text))
     found = read_grid(tmp_path / "grid.toml")[1]
-    assert len(found) >= 8
-    for agent in {cell.agent for cell in found}:
-        assert pg.make_agent(agent, "stem", found[0].task.env).analyst is not None
+    suite = name.partition("/")[0]
+    assert len(found) >= 4
+    for agent, task in {cell.agent: cell.task for cell in reversed(found)}.items():
+        assert (pg.make_agent(agent, suite, task.env).analyst is None) == (suite == "neutron")

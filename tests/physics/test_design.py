@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -88,10 +90,11 @@ def test_mcstas_runs_c_compiles_once_and_reports_failure(mcstas, tmp_path, monke
 
 @pytest.mark.outside
 @pytest.mark.parametrize("values", [{"coating": 2}, {"coating": [1, 2, 3]}], ids=["run", "scan"])
-def test_mcplot_opens_the_folder(mcstas, tmp_path, values):
+def test_mcplot_opens_the_folder(mcstas, tmp_path, monkeypatch, values):
     run = pg.scan if np.ndim(values["coating"]) else pg.trace
     pg.write_folder(run(ROOT / "examples/guide.instr", values, rays=1e4), tmp_path / "run")
-    engine._call(
-        [mcstas / "bin/mcplot-matplotlib", "--output", "seen.png", "run"], tmp_path, "mcplot"
-    )
+    # McStas's own Python has no matplotlib.
+    script = mcstas / "share/mcstas/tools/Python/mcplot/matplotlib/mcplot.py"
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    engine._call([sys.executable, script, "--output", "seen.png", "run"], tmp_path, "mcplot")
     assert (tmp_path / "seen.png").stat().st_size > 20_000
