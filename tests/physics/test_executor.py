@@ -61,5 +61,5 @@ assert np.allclose(pg.Simulation(*job).run().image, pg.Simulation(*job, pg.Execu
 def test_a_users_arctangent_survives_compilation():
     x = np.linspace(-3, 3, 2048, dtype=np.float32)
     np.testing.assert_allclose(compiled_ahead(jnp.arctan, x)(), np.arctan(x), atol=1e-6)
-    value = Executor().value_and_grad(lambda p, x: jnp.arctan(p * x).var(), jnp.ones(()), [x])[0]
+    value = pg.Executor().value_and_grad(lambda p, x: jnp.arctan(p * x).var(), jnp.ones(()), [x])[0]
     assert float(value) == pytest.approx(np.arctan(x).var(), rel=1e-4)
