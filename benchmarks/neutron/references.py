@@ -15,6 +15,8 @@ INSTRUMENTS = {
 }
 _RAYS = {"tapered_guide": 6e7, "pinhole_sans": 1e8, "chopper_pair": 3e8, "bender": 4e7}
 _STEP = 0.08
+_SHORTER = {("bender", "length"): (0.04, 1.5e8), ("pinhole_sans", "source_radius"): (0.02, 3e8)}
+"""The step and the rays for responses that bend within the usual step."""
 
 
 class Pair(NamedTuple):
@@ -47,10 +49,11 @@ def design_parameters(name: str) -> list[str]:
 def mcstas_slopes(name: str, parameter: str) -> dict[str, list[list[float]]]:
     """By monitor: the central differences of intensity and widths, and their errors."""
     value, sides = read_instrument(INSTRUMENTS[name]).values()[parameter], []
+    step, rays = _SHORTER.get((name, parameter), (_STEP, _RAYS[name]))
     for side in (-1, 1):
-        given = {parameter: value * (1 + side * _STEP)}
+        given = {parameter: value * (1 + side * step)}
         seed = 100 + 2 * design_parameters(name).index(parameter) + (side > 0)
-        result = trace(INSTRUMENTS[name], given, rays=_RAYS[name], seed=seed, engine="mcstas")
+        result = trace(INSTRUMENTS[name], given, rays=rays, seed=seed, engine="mcstas")
         readings = {monitor: result[monitor] for monitor in result.monitors}
         sides.append(
             {
@@ -60,7 +63,7 @@ def mcstas_slopes(name: str, parameter: str) -> dict[str, list[list[float]]]:
         )
     return {
         monitor: (
-            np.array([high[0] - low[0], np.hypot(high[1], low[1])]) / (2 * _STEP * value)
+            np.array([high[0] - low[0], np.hypot(high[1], low[1])]) / (2 * step * value)
         ).tolist()
         for (monitor, low), high in zip(sides[0].items(), sides[1].values(), strict=True)
     }
