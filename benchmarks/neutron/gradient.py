@@ -67,8 +67,7 @@ class Designer(eqx.Module):
         return found.place, jnp.float32(_SCAN + found.steps * (2 + len(low)))
 
     def maximise(self, problem: Problem, tolerances: Any, key: Array) -> tuple[Array, Array]:
-        """Projected Adam on the logarithm of the intensity, from the baseline, within the
-        limits."""
+        """Projected Adam on the intensity, from the baseline, within the limits."""
         family, (low, high) = self.family, self.family.bounds
 
         def linearised(place: Array, key: Array) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ _FIRST_STEP = 1 / 8
 class Search(eqx.Module):
     """It works in the unit cube, and stops after `simulations` designs.
 
-    `start(observation)` is its first design: by default the baseline, and NaN to abstain.
+    `start(problem)` is its first design: by default the baseline, and NaN to abstain.
     """
 
     family: Family = eqx.field(static=True)

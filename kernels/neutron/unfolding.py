@@ -117,7 +117,9 @@ def joined(rays: Rays, length: Number, x: Crossing, y: Crossing, at_exit: bool) 
     time = x.time + (y.time - length / rays.vz)
     end = jnp.zeros_like(time) + length
     out = Rays(x.u, y.u, end, x.vu, y.vu, jnp.sqrt(square), rays.t + time, *rays[7:])
-    out = out.attenuate(jnp.where((square > 0) & (rays.vz > 0), times(*(x[4], y[4])), 0))
+    out = out.attenuate(
+        jnp.where((square > 0) & (rays.vz > 0), times(x.transmission, y.transmission), 0)
+    )
     return out if at_exit else fly(out, -jnp.minimum(x.back, y.back))
 
 

@@ -15,7 +15,7 @@ from probegym.kernels.batching import in_turn
 from probegym.kernels.neutron.tally import Reading, Sums, merged, reading, sums
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.neutron.components.monitors import Axis, Counted
-from probegym.physics.neutron.histograms import auto_limits, tally
+from probegym.physics.neutron.histograms import Limits, Tally, auto_limits, tally
 from probegym.physics.neutron.layout import set_up
 from probegym.physics.neutron.run import InstrumentLike, as_instrument, check_rays
 from probegym.physics.neutron.slopes import choose_steps
@@ -72,7 +72,7 @@ class Beamline:
         wanted)`.
 
         A gradient traces `pairs` pairs for each parameter. By default they share `rays`, so that
-        it costs two runs however many there are.
+        it costs two to four runs however many there are.
         """
         if not isinstance(rays, jax.Array):
             rays = min(check_rays(rays), 2**30)
@@ -92,7 +92,7 @@ class Beamline:
             if not moved:
                 found = measure(*primals)
                 return found, jax.tree.map(jnp.zeros_like, found)
-            each = pairs or max(most // max(len(moved), 1), _WIDTH)
+            each = pairs or max(most // len(moved), _WIDTH)
             slopes = self.slopes(
                 primals[0], list(moved), fold(jax.random.wrap_key_data(primals[1]), "slopes"), each
             )
@@ -150,10 +150,14 @@ class Beamline:
         """How far to either side a gradient looks."""
         if name not in self._steps:
             with jax.core.eval_context():
-                limits = auto_limits(self.setup, 0)
-                (run,) = tally([(self.setup, self.setup)], _PILOT_RAYS, 0, limits)
+                limits, run = self._pilot
                 self._steps |= choose_steps(self.setup, [name], limits, run, _PILOT_RAYS)
         return self._steps[name]
+
+    @functools.cached_property
+    def _pilot(self) -> tuple[Limits, dict[str, Tally]]:
+        limits = auto_limits(self.setup, 0)
+        return limits, tally([(self.setup, self.setup)], _PILOT_RAYS, 0, limits)[0]
 
     def _checked(self, values: Values) -> dict[str, Array]:
         for name, value in values.items():

@@ -225,12 +225,11 @@ def _frame(component: Component, names: Any, frames: dict[str, Frame], require: 
 
 
 def _check_order(placed: list[Placed]) -> None:
-    working = [p for p in placed if (p.active and type(p.part).act is not Part.act) or _counts(p)]
     sources = [p for p in placed if p.active and isinstance(p.part, Source)]
     if not sources:
         raise InputError("The instrument has no source that the native engine can run.")
     start = placed.index(sources[0])
-    for one in (*sources[1:], *(p for p in working if placed.index(p) < start)):
+    for one in (*sources[1:], *(p for p in placed[:start] if _meets_rays(p))):
         raise one.component.error(f"natively one source comes first. {ENGINE_HINT}")
     ended, splits = set(), 1
     for index, (component, part, _) in enumerate(placed):
@@ -248,5 +247,6 @@ def _check_order(placed: list[Placed]) -> None:
             raise component.error(f"natively it can have no SPLIT or GROUP here. {ENGINE_HINT}")
 
 
-def _counts(placed: Placed) -> bool:
-    return placed.active and isinstance(placed.part, Monitor)
+def _meets_rays(placed: Placed) -> bool:
+    part = placed.part
+    return placed.active and (type(part).act is not Part.act or isinstance(part, Monitor))

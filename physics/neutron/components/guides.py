@@ -99,23 +99,28 @@ class Guide(Tube, name="Guide"):
         channelled = self.channels(0) + self.channels(1) > 2
         if self.fixed("steep") or channelled or self.pull() is not None:
             return self.wall_to_wall(rays)
-        crossings = []
-        for axis, tapers in enumerate(self.fixed("tapers")):
-            u, vu, halves = rays.position[axis], rays.velocity[axis], self.halves(axis)
-            walls = self.coatings(axis)
-            crossings.append(
-                unfolding.wedge(u, vu, rays.vz, halves, self.l, walls, rays.alive)
-                if tapers
-                else unfolding.straight(u, vu, self.l / rays.vz, halves[0], walls)
+        tapered = {
+            axis: unfolding.wedge(
+                rays.position[axis],
+                rays.velocity[axis],
+                rays.vz,
+                self.halves(axis),
+                self.l,
+                self.coatings(axis),
+                rays.alive,
             )
-        x, y = crossings
-        # Between parallel walls a ray has as long as the tapered plane keeps it.
-        if self.fixed("tapers") == (True, False):
-            y = unfolding.straight(rays.y, rays.vy, x.time, self.h1 / 2, self.coatings(1))
-            y = y._replace(time=self.l / rays.vz)
-        if self.fixed("tapers") == (False, True):
-            x = unfolding.straight(rays.x, rays.vx, y.time, self.w1 / 2, self.coatings(0))
-            x = x._replace(time=self.l / rays.vz)
+            for axis, tapers in enumerate(self.fixed("tapers"))
+            if tapers
+        }
+        # Between parallel walls a ray has as long as a tapered plane keeps it.
+        direct = self.l / rays.vz
+        time = next((crossing.time for crossing in tapered.values()), direct)
+
+        def parallel(axis: int) -> unfolding.Crossing:
+            u, vu, half = rays.position[axis], rays.velocity[axis], self.halves(axis)[0]
+            return unfolding.straight(u, vu, time, half, self.coatings(axis))._replace(time=direct)
+
+        x, y = (tapered.get(axis) or parallel(axis) for axis in (0, 1))
         return unfolding.joined(rays, self.l, x, y, self.at_exit)
 
     def wall_to_wall(self, rays: Rays) -> Rays:
