@@ -65,3 +65,26 @@ def in_turn(function: Callable[..., T]) -> Callable[..., T]:
     if jax.default_backend() != "cpu":
         return function
     return jax.custom_batching.sequential_vmap(function)  # type: ignore[no-any-return]
+
+
+def sum_wanted(
+    term: Callable[[Array], T], rows: Array, wanted: Bool[Array, " row"], group: int = 4
+) -> T:
+    """Σ `term(row)` over the wanted rows, at a cost that follows their number, also under grad."""
+    spare = -len(rows) % group
+    wanted = jnp.pad(wanted, (0, spare))
+    order = jnp.argsort(~wanted, stable=True).reshape(-1, group)
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, rows[0]))
+
+    def add(total: T, members: Array) -> T:
+        for member in members:
+            own = select(wanted[member], term(rows[jnp.minimum(member, len(rows) - 1)]), zero)
+            total = jax.tree.map(jnp.add, total, own)
+        return total
+
+    def step(total: T, members: Array) -> tuple[T, None]:
+        busy = any_member(wanted[members[0]])
+        return jax.lax.cond(busy, add, lambda same, _: same, total, members), None
+
+    total: T = jax.lax.scan(step, zero, order)[0]
+    return total

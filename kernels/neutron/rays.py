@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from probegym.kernels.trigonometry import Number as Number
+
 K_TO_V = 629.622368
 """Speed in m/s for a wave number of 1/Å."""
 LAMBDA_V = 2 * math.pi * K_TO_V
@@ -18,8 +20,6 @@ V2_TO_MEV = 5.22703725e-6
 BEHIND_M = 2e-5
 """How far a ray may have overshot a surface by rounding, and still meet it."""
 
-Number = Any
-"""A Python number, or an array that broadcasts against the rays."""
 Vector = tuple[Number, Number, Number]
 
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from probegym.kernels.neutron.rays import K_TO_V, Number, Vector, along, cross, dot, scaled
-from probegym.kernels.neutron.trigonometry import arctan2, sin_and_cos
+from probegym.kernels.trigonometry import arctan2, sin_and_cos
 
 
 def sphere_form(x: Array) -> Array:

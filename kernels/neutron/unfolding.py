@@ -12,7 +12,7 @@ from jaxtyping import Array
 from probegym.kernels.batching import any_member, select, settled
 from probegym.kernels.neutron.mirrors import Coating, power, reflectivity, times
 from probegym.kernels.neutron.rays import Number, Rays, fly
-from probegym.kernels.neutron.trigonometry import arctan2, cos, sin, sinc
+from probegym.kernels.trigonometry import arctan2, cos, sin, sinc
 
 
 class Crossing(NamedTuple):

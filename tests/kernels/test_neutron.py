@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate
 
-from probegym.kernels.neutron import aiming, mirrors, scattering, tally, trigonometry, unfolding
+from probegym.kernels import trigonometry
+from probegym.kernels.neutron import aiming, mirrors, scattering, tally, unfolding
 from probegym.kernels.neutron.rays import K_TO_V, Rays, to_plane
 
 COATINGS = (

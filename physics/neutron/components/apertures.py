@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from probegym.kernels.neutron.aiming import Window, open_phase
 from probegym.kernels.neutron.rays import LAMBDA_V, Number, Rays, scaled, to_plane
-from probegym.kernels.neutron.trigonometry import arctan2
+from probegym.kernels.trigonometry import arctan2
 from probegym.physics.neutron.components.base import Acted, Draw, Part, Rule, centred, disc, is_open
 from probegym.physics.neutron.components.sources import normal
 

@@ -12,7 +12,7 @@ from probegym.kernels.neutron import mirrors, unfolding
 from probegym.kernels.neutron.aiming import Funnel, Window
 from probegym.kernels.neutron.mirrors import Coating
 from probegym.kernels.neutron.rays import K_TO_V, Number, Rays, Vector, along, fly, to_plane
-from probegym.kernels.neutron.trigonometry import arctan2
+from probegym.kernels.trigonometry import arctan2
 from probegym.physics.neutron.arithmetic import library
 from probegym.physics.neutron.components.base import Acted, Draw, Part, Rule, centred
 

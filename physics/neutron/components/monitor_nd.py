@@ -18,7 +18,7 @@ from probegym.kernels.neutron.rays import (
     round_times,
     to_plane,
 )
-from probegym.kernels.neutron.trigonometry import arctan2
+from probegym.kernels.trigonometry import arctan2
 from probegym.physics.errors import InputError
 from probegym.physics.neutron.arithmetic import ENGINE_HINT
 from probegym.physics.neutron.components.base import Rule, centred, disc

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from probegym.kernels.neutron.aiming import Window
 from probegym.kernels.neutron.rays import LAMBDA_V, V2_TO_MEV, Number, Rays, to_plane
-from probegym.kernels.neutron.trigonometry import arctan2
+from probegym.kernels.trigonometry import arctan2
 from probegym.physics.neutron.components.base import Part, Rule, is_open
 
 DEG = 180 / math.pi

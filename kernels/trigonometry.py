@@ -1,17 +1,30 @@
 """Trigonometry in float32 as polynomials, which a CPU runs some ten times faster than JAX's own."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from probegym.kernels.batching import settled
-from probegym.kernels.neutron.rays import Number
+
+Number = Any
+"""A Python number, or an array that broadcasts against the others."""
 
 _ARCTAN = (
     *(0.0028662257, -0.0161657367, 0.0429096138, -0.0752896400),
     *(0.1065626393, -0.1420889944, 0.1999355085, -0.3333314528),
 )
+_COSINE = (
+    np.polynomial.Chebyshev.interpolate(
+        lambda square: np.cos(2 * np.pi * square**0.5), 6, (0, 0.25)
+    )
+    .convert(kind=np.polynomial.Polynomial)
+    .coef[::-1]
+    .tolist()
+)
+"""cos 2πt in powers of t², for |t| ≤ ½."""
 
 
 def arctan2(y: Number, x: Number = 1.0) -> Array:
@@ -49,3 +62,18 @@ def sin_and_cos(angle: Array) -> tuple[Array, Array]:
     """Of any angle."""
     half = angle / 2 - math.pi * jnp.floor(angle * (0.5 / math.pi) + 0.5)
     return 2 * sin(half) * cos(half), cos(2 * half)
+
+
+def sin_and_cos_exactly(angle: Array) -> tuple[Array, Array]:
+    """To the precision of the dtype, which may be float64."""
+    if angle.dtype.itemsize > 4:
+        return jnp.sin(angle), jnp.cos(angle)
+    return _cos_of_turns(angle * (0.5 / math.pi) - 0.25), _cos_of_turns(angle * (0.5 / math.pi))
+
+
+def _cos_of_turns(turns: Array) -> Array:
+    square = (turns - jnp.floor(turns + 0.5)) ** 2
+    value, *lower = _COSINE
+    for coefficient in lower:
+        value = value * square + coefficient
+    return jnp.asarray(value)

@@ -1,0 +1,1 @@
+"""The scanning tunnelling microscope, in nm, eV, V, s, nA and pN."""

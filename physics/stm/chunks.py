@@ -1,0 +1,70 @@
+"""Running a kernel over any number of points with one compiled shape, on all cores."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probegym.kernels.batching import when
+from probegym.physics.executor import Executor, chunk_jit
+
+
+def arrays(tree: Any) -> Any:
+    """With its floats as float32 arrays, so that a new value is no new program."""
+    return jax.tree.map(
+        lambda leaf: np.asarray(leaf, "f4") if np.asarray(leaf).dtype.kind == "f" else leaf, tree
+    )
+
+
+def spread(function: Callable[..., Any], chunks: Iterable[Any], *shared: Any) -> Iterator[Any]:
+    """`Executor.map`, without its threads for a chunk or two."""
+    if len(chunks := list(chunks)) > 2:
+        return Executor().map(function, chunks, *shared)
+    return (jax.device_get(function(*shared, chunk)) for chunk in chunks)
+
+
+def over_points(
+    function: Callable[..., Any], columns: tuple[np.ndarray, ...], *shared: Any, line: int = 2048
+) -> np.ndarray:
+    """`function(*shared, *columns)` as [..., point]. The columns' first axis is the points.
+
+    The function must not call `arctan`: see `chunk_jit`.
+    """
+    chunks = in_lines(columns, line, 16)
+    return joined(spread(each_line, chunks, function, arrays(shared)), len(columns[0]))
+
+
+def in_lines(columns: tuple[np.ndarray, ...], line: int, lines: int) -> Iterator[Any]:
+    """Chunks of [lines, line, ...] in float32, each with the number of its lines in use."""
+    for first in range(0, len(columns[0]), line * lines):
+        count, blocks = min(line * lines, len(columns[0]) - first), []
+        for column in columns:
+            block = np.zeros((line * lines, *column.shape[1:]), "f4")
+            block[:count] = column[first : first + count]
+            block[count : count + -count % line] = block[count - 1]
+            blocks.append(block.reshape(lines, line, *column.shape[1:]))
+        yield np.array(-(-count // line), "i4"), blocks
+
+
+def lines_in_use(function: Callable[..., Any], chunk: Any) -> Any:
+    """`function` on those lines of a chunk, as [..., point]."""
+    count, blocks = chunk
+    shape = jax.eval_shape(lambda *line: jnp.asarray(function(*line)), *(b[0] for b in blocks))
+
+    def one(own: Any) -> Any:
+        blank = jnp.zeros(shape.shape, shape.dtype)
+        return when(own[0] < count, lambda: jnp.asarray(function(*own[1])), blank)
+
+    found = jax.lax.map(one, (jnp.arange(len(blocks[0])), blocks))
+    return jnp.moveaxis(found, 0, -2).reshape(*shape.shape[:-1], -1)
+
+
+@chunk_jit
+def each_line(function: Callable[..., Any], shared: tuple[Any, ...], chunk: Any) -> Any:
+    return lines_in_use(lambda *line: function(*shared, *line), chunk)
+
+
+def joined(results: Iterable[np.ndarray], count: int) -> np.ndarray:
+    return np.concatenate(list(results), -1)[..., :count]
