@@ -31,6 +31,7 @@ _OTHER_NAMES = {
     "v": ("Bias",),
     "amp": ("Amplitude",),
 }
+_PASS = re.compile(r"\[P([1-9]\d{0,3})\][_ ]*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Frame:
 
     def image(self, channel: str = "z", direction: str | None = None) -> np.ndarray:
         """By default the forward image, if there is one."""
-        name = channel_name(channel)
+        name = self.key(channel)
         if name not in self.images:
             raise unknown_name("channel", channel, self.images)
         own = self.images[name]
@@ -104,8 +105,13 @@ class Frame:
         return own[direction or next(iter(own))]
 
     def unit(self, channel: str) -> str:
-        name = channel_name(channel)
-        return self.units[name] if name in self.units else CHANNELS[name][1]
+        name = self.key(channel)
+        return self.units.get(name, CHANNELS[name][1] if name in CHANNELS else "")
+
+    def key(self, channel: str) -> str:
+        """Its name in `images`, from that or from the name that Nanonis gives it."""
+        own = channel if channel in self.images else channel.lower().replace(" ", "_")
+        return own if own in self.images else channel_name(channel)
 
     def times_s(self, points_nm: np.ndarray) -> np.ndarray:
         """When the forward line passed each point's row."""
@@ -150,11 +156,18 @@ class Spectrum:
 
 
 def channel_name(name: str) -> str:
-    """Ours, if it is one of them."""
+    """Ours, if it is one of them. In a multipass scan, `[P1]_Z` is z and `[P2]_Z` is z_pass2."""
+    if mark := _PASS.match(name):
+        return channel_name(name[mark.end() :]) + f"_pass{pass_of(name)}" * (pass_of(name) > 1)
     for own, (nanonis, _) in CHANNELS.items():
         if _plain(name) in map(_plain, (own, nanonis, *_OTHER_NAMES.get(own, ()))):
             return own
     return name.lower().replace(" ", "_")
+
+
+def pass_of(channel: str) -> int:
+    """Which pass of a multipass scan recorded it, from 1."""
+    return int(mark[1]) if (mark := _PASS.match(channel)) else 1
 
 
 def backward_name(column: str) -> str:
