@@ -38,6 +38,12 @@ def check_writable(folder: str | os.PathLike[str]) -> None:
         )
 
 
+def check_picture(path: PathLike) -> None:
+    check_writable(Path(path).parent)
+    if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"A picture's name ends in .png, .pdf or .svg; got {path}.")
+
+
 def check_distinct(target: str | os.PathLike[str], *inputs: object) -> None:
     """Refuse to write a result over a file that it is made from."""
     for source in inputs:

@@ -1,15 +1,13 @@
 """Pictures of an instrument's layout and of its monitors."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from probegym.physics.errors import InputError
-from probegym.physics.files import PathLike, atomic_path, check_writable
+from probegym.physics.files import PathLike, atomic_path, check_picture
 from probegym.physics.neutron.components.monitors import Monitor
 from probegym.physics.neutron.layout import Setup, set_up
 from probegym.physics.neutron.mccode import scanned
@@ -17,12 +15,6 @@ from probegym.physics.neutron.results import Measurement, Result
 from probegym.physics.neutron.run import InstrumentLike, as_instrument
 
 _MOST_MONITORS, _COLUMNS, _MOST_NAMES = 24, 3, 40
-
-
-def check_picture(path: PathLike) -> None:
-    check_writable(Path(path).parent)
-    if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise InputError(f"A picture's name ends in .png, .pdf or .svg; got {path}.")
 
 
 def draw(

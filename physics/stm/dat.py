@@ -12,7 +12,7 @@ from probegym.physics.stm import headers
 from probegym.physics.stm.data import Spectrum
 from probegym.physics.stm.headers import BLANKS, ENCODING, lookup, number, written
 
-MAX_BYTES, MAX_COLUMNS = 2**27, 4096
+MAX_BYTES, MAX_LINES, MAX_COLUMNS = 2**27, 2**21, 4096
 _EXPERIMENTS = {"sts": "bias spectroscopy", "zspec": "Z spectroscopy", "other": "Sweep"}
 _ROWS = headers.OURS + "Rows"
 _ABSENT = ("", "n/a", "#n/a")
@@ -48,6 +48,8 @@ def write(spectrum: Spectrum, path: Path, t_start_s: float) -> None:
 
 def read(path: Path) -> Spectrum:
     raw = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    if max(raw.count(b"\n"), raw.count(b"\r")) > MAX_LINES:
+        raise InputError(f"it has more than {MAX_LINES:,} lines")
     lines = [
         (place, line.decode(ENCODING))
         for place, line in enumerate(raw.splitlines(), 1)
@@ -64,10 +66,9 @@ def read(path: Path) -> Spectrum:
     if not rows or len(rows) < number(header.get(_ROWS, "")):
         raise InputError(f"it is cut short: it has {len(rows)} rows of data")
     names = _names(lines[mark + 1][1])
-    table = np.empty((len(names), len(rows)))
-    for index, (place, line) in enumerate(rows):
-        table[:, index] = _values(line, place, len(names))
-    if not raw[-1:].isspace():
+    values = (_values(line, place, len(names)) for place, line in rows)
+    table = np.fromiter(values, (float, len(names))).T.copy()
+    if not raw.rstrip(b" \t").endswith((b"\n", b"\r")):
         _check_last([line.split("\t")[len(names) - 1] for _, line in rows])
     x, y = (number(lookup(header, f"{axis} (m)"), 9) for axis in "XY")
     return Spectrum(dict(zip(names, table, strict=True)), (x, y), header)
@@ -86,6 +87,7 @@ def _names(line: str) -> list[str]:
         )
     if math.isfinite(number(cells[0])):
         raise InputError("the line after [DATA] holds numbers, not the columns' names")
+    headers.check_names(cells)
     names: dict[str, None] = {}
     for cell in cells:
         names[headers.unused(cell, names)] = None
@@ -118,7 +120,7 @@ def _check_last(column: list[str]) -> None:
     *others, last = map(form, column)
     lengths = [(digits, len(exponent)) for digits, exponent in others]
     longest = bool(lengths) and (last[0], len(last[1])) >= max(lengths)
-    if last[0] and last not in others and not longest:
+    if last not in others and not longest and column[-1].lower() not in ("nan", "n/a"):
         raise InputError(
-            f"it seems cut short within its last number, {column[-1]}. If that is whole, end the line"
+            f"it seems cut short in its last number, {column[-1]!r}. If that is whole, end the line"
         )

@@ -50,7 +50,7 @@ class Raster:
 
     @property
     def pixel_nm(self) -> np.ndarray:
-        return np.divide(self.size_nm, self.pixels)  # type: ignore[no-any-return]
+        return np.divide(self.size_nm, self.pixels)
 
     @property
     def axes(self) -> np.ndarray:
@@ -116,7 +116,7 @@ class Frame:
     def times_s(self, points_nm: np.ndarray) -> np.ndarray:
         """When the forward line passed each point's row."""
         turns = self.raster.turn_of(self.raster.to_pixels(points_nm)[..., 1])
-        return self.t_start_s + (2 * turns + 0.5) * self.raster.line_time_s
+        return np.asarray(self.t_start_s + (2 * turns + 0.5) * self.raster.line_time_s)
 
 
 @dataclass(frozen=True)
@@ -136,23 +136,27 @@ class Spectrum:
     def sweeps(self, name: str) -> list[np.ndarray]:
         """The unfiltered columns of a quantity, by its short name or its own: forward, backward
         and single sweeps. There may be none."""
-        wanted = _spellings(name) if name in COLUMNS else [_plain(name)]
-        for spelling in wanted:
-            found = [
-                v for k, v in self.columns.items() if _plain(k) == spelling and "[filt]" not in k
-            ]
-            if found:
-                return found
-        return []
+        return [self.columns[own] for own in self._matches(name)]
 
-    def __getitem__(self, name: str) -> np.ndarray:
-        """The mean of `sweeps`, where they have values."""
-        if not (found := self.sweeps(name)):
+    def named(self, name: str) -> list[str]:
+        """The names of `sweeps`, of which there must be one."""
+        if not (found := self._matches(name)):
             raise InputError(
                 f"The spectrum has no column {COLUMNS.get(name, name)!r}. It has: "
                 f"{', '.join(self.columns)}."
             )
+        return found
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """The mean of `sweeps`, where they have values."""
+        found = [self.columns[own] for own in self.named(name)]
         return np.asarray(np.ma.masked_invalid(found).mean(0).filled(np.nan))
+
+    def _matches(self, name: str) -> list[str]:
+        for spelling in _spellings(name) if name in COLUMNS else [_plain(name)]:
+            if found := [k for k in self.columns if _plain(k) == spelling and "[filt]" not in k]:
+                return found
+        return []
 
 
 def channel_name(name: str) -> str:

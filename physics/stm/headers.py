@@ -12,6 +12,7 @@ ENCODING = "latin-1"
 BLANKS = " \t\r\n"
 EPOCH = datetime(2000, 1, 1)
 """The date of second 0 on the virtual clock."""
+MAX_NAME = 256
 OURS = "probegym>"
 START = OURS + "Start time (s)"
 _VERSION_KEY, _VERSION = OURS + "Format version", "1"
@@ -35,6 +36,11 @@ def collected(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     if (version := header.get(_VERSION_KEY, _VERSION)) != _VERSION:
         raise InputError(f"its format is version {version}, not {_VERSION}. Upgrade probegym")
     return header
+
+
+def check_names(names: Iterable[str]) -> None:
+    if any(len(name) > MAX_NAME for name in names):
+        raise InputError(f"a channel's name is longer than {MAX_NAME} characters")
 
 
 def unused(name: str, taken: Container[str]) -> str:

@@ -30,15 +30,14 @@ def read_measurement(path: PathLike) -> Frame | Spectrum:
     A frame's `t_start_s` counts from 1 January 2000, and is NaN if the file has no date.
     """
     path = Path(path)
-    formats = {".sxm": (sxm.read, sxm.MAX_BYTES), ".dat": (dat.read, dat.MAX_BYTES)}
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    if path.suffix.lower() not in formats:
+    if (suffix := path.suffix.lower()) not in (".sxm", ".dat"):
         raise InputError(f"Cannot read {path}: give a Nanonis scan (.sxm) or spectrum (.dat).")
-    read, limit = formats[path.suffix.lower()]
+    limit = sxm.MAX_BYTES if suffix == ".sxm" else dat.MAX_BYTES
     try:
         if not 0 < (size := path.stat().st_size) <= limit:
             raise InputError(f"it is larger than {limit:,} bytes" if size else "it is empty")
-        return read(path)
+        return sxm.read(path) if suffix == ".sxm" else dat.read(path)
     except (InputError, OSError) as error:
         raise InputError(f"Cannot read {path}: {error}.") from None

@@ -113,7 +113,7 @@ def _header(frame: Frame, name: str) -> dict[str, str]:
         "SCANIT_TYPE": "              FLOAT            MSBFIRST",
         "REC_DATE": f" {day}",
         "REC_TIME": time,
-        "REC_TEMP": lookup(frame.header, "REC_TEMP") or "290.0",
+        "REC_TEMP": lookup(frame.header, "REC_TEMP") or "NaN",
         "ACQ_TIME": f"{raster.duration_s:.1f}",
         "SCAN_PIXELS": "{} {}".format(*raster.pixels),
         "SCAN_FILE": name,
@@ -192,6 +192,8 @@ def _raster(header: dict[str, str], passes: int) -> Raster:
     angle, direction = _required(header, "SCAN_ANGLE"), _required(header, "SCAN_DIR").lower()
     if across % 1 or down % 1:
         raise InputError(f"its SCAN_PIXELS, {across} and {down}, are not whole numbers")
+    if across != down and lookup(header, "NANONIS_VERSION") == "1":
+        raise InputError("it is of version 1 and not square, and the order of its sides is unknown")
     if not math.isfinite(number(angle)):
         raise InputError(f"its SCAN_ANGLE is {angle!r}, not a number")
     if direction not in ("up", "down"):
@@ -217,4 +219,5 @@ def _channels(header: dict[str, str]) -> list[tuple[str, str, tuple[str, ...]]]:
                 f"the row {' '.join(row.values())!r} of its DATA_INFO lacks a name, a unit or a "
                 "direction (both, forward or backward)"
             )
+    headers.check_names(row["name"] for row in rows)
     return [(row["name"], row["unit"], _RECORDED[row["direction"].lower()]) for row in rows]

@@ -7,6 +7,7 @@ import typer
 
 from probegym.cli.common import Json, emit, option, parse_number, working
 from probegym.physics.errors import InputError
+from probegym.physics.files import check_picture
 from probegym.physics.pairs import parse_pairs
 
 app = typer.Typer(help="The neutron beamline.", no_args_is_help=True, rich_markup_mode=None)
@@ -55,7 +56,7 @@ def run(
     if plot is not None:
         from probegym.physics.neutron import drawing
 
-        drawing.check_picture(plot)
+        check_picture(plot)
     given: dict[str, Any] = parse_pairs(values or [], "An instrument")
     if points is not None:
         spans = {name: text.split(",") for name, text in given.items() if text.count(",") == 1}
