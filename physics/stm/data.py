@@ -153,8 +153,9 @@ class Spectrum:
         return np.asarray(np.ma.masked_invalid(found).mean(0).filled(np.nan))
 
     def _matches(self, name: str) -> list[str]:
+        unfiltered = [own for own in self.columns if "[filt]" not in own.lower()]
         for spelling in _spellings(name) if name in COLUMNS else [_plain(name)]:
-            if found := [k for k in self.columns if _plain(k) == spelling and "[filt]" not in k]:
+            if found := [own for own in unfiltered if _plain(own) == spelling]:
                 return found
         return []
 

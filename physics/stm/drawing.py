@@ -125,7 +125,7 @@ def _spectrum(spectrum: Spectrum, names: list[str], direction: str | None, title
     swept, *others = spectrum.columns
     quantities: dict[str, list[str]] = {}
     for column in others:
-        if direction is None or ("[bwd]" in column) == (direction == "backward"):
+        if direction is None or ("[bwd]" in column.lower()) == (direction == "backward"):
             quantities.setdefault(_quantity(column), []).append(column)
     if names:
         wanted = {_quantity(own) for name in names for own in spectrum.named(name)}
@@ -165,7 +165,9 @@ def _panels(count: int, across: int, title: str, height: float) -> tuple[Figure,
 
 def _quantity(column: str) -> str:
     """Filtered columns stand apart, since the filter may have been a derivative."""
-    return _FILTERED * ("[filt]" in column) + " ".join(re.sub(r"\[.*?\]", "", column).split())
+    return _FILTERED * ("[filt]" in column.lower()) + " ".join(
+        re.sub(r"\[.*?\]", "", column).split()
+    )
 
 
 def _axis(column: str, values: np.ndarray) -> tuple[float, str]:

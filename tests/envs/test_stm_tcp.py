@@ -139,7 +139,7 @@ def test_the_makers_client_takes_a_spectrum(serve, tmp_path):
 
 def test_a_frame_grows_with_time_and_takes_new_settings(serve, tmp_path):
     stm = serve()
-    stm.frame(3, 256, (0, 14, 20, 24))
+    stm.frame(3, 1024, (0, 14, 20, 24))
     stm.Scan_Action(0, 1)
     assert stm.Scan_WaitEndOfScan(1) == [1, 0, ""]
     assert "scan is running" in stm.raw.BiasSpectr_Start(1, "")[0]
@@ -155,8 +155,8 @@ def test_a_frame_grows_with_time_and_takes_new_settings(serve, tmp_path):
     until(lambda: stm.rows().sum() >= before + 2)
     stm.Scan_Action(1, 0)
     done = stm.rows().sum()
-    assert done < 256
-    assert stm.rows().tolist() == [False] * (256 - done) + [True] * done
+    assert done < 1024
+    assert stm.rows().tolist() == [False] * (1024 - done) + [True] * done
     stm.Scan_Save(1, -1)
     frame = read_measurement(tmp_path / "out/sim001.sxm")
     old, new = slice(-before, None), slice(-done, -before)
@@ -201,6 +201,15 @@ def test_a_move_takes_its_time_while_other_clients_are_served(serve):
     assert 1 <= time.monotonic() - began < 5
     assert other.FolMe_XYPosGet(0) == near([20e-9, 1e-9])
     other.socket.close()
+
+
+def test_the_sample_does_not_drift_while_the_server_computes(serve, monkeypatch):
+    stm = serve(time_scale=1000)
+    monkeypatch.setattr(servers.Microscope, "set_bias", lambda *_, **__: time.sleep(2) or {})
+    stm.frame(1)
+    stm.Bias_Set(0.1)
+    stm.Scan_Action(0, 0)
+    assert 100 <= read_measurement(stm.Scan_WaitEndOfScan(-1)[2]).t_start_s < 1900
 
 
 def test_the_tip_is_held_withdrawn_and_brought_back(serve):

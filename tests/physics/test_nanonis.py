@@ -190,8 +190,11 @@ def test_a_header_keeps_what_people_put_in_it(read):
         TABLE.replace("Final", "X (m)\t9\t\nµ\x85\nFinal"),
         "\xef\xbb\xbf" + TABLE.partition("\n")[2],
         TABLE.rstrip(),
+        TABLE.replace("[bwd] (A)", "[bwd] (A)\tCURRENT (A) [FILT]")
+        .replace("E-10\n", "E-10\t1\n")
+        .replace("E-12\n", "E-12\t1\n"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, saved):
     spectrum = read(saved)

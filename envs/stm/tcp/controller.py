@@ -87,13 +87,14 @@ class Controller:
     @contextmanager
     def computing(self, doing: str | None = None) -> Iterator[None]:
         """The sample must not drift away while code compiles, so the clock gains only the time
-        that the instrument took, or a tenth of a second of the wall's."""
+        that the instrument took, or the rest of a running frame, or 0.1 s of the wall's."""
         latest_s = self.clock.now() + _COMPUTING_S * self.clock.scale
         try:
             yield
             self._doing = doing or self._doing
         finally:
-            self.clock.hold(max(latest_s, self.state.clock_s))
+            scanning = self.frames.status == "running"
+            self.clock.hold(max(latest_s, self.frames.end_s if scanning else self.state.clock_s))
 
     def act(self, tool: tools.Call, wait: bool = True) -> dict[str, Any]:
         with self.computing(tool.name()):
