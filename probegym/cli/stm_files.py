@@ -46,7 +46,7 @@ def serve_tcp(
     time_scale: Annotated[float, typer.Option(help="Instrument seconds to each of yours.")] = 1.0,
     out: Annotated[Path, typer.Option(help="Folder for saved files.")] = Path("out/nanonis"),
     port: Annotated[
-        list[int] | None, option("Repeatable; 0 takes a free one. Default: 6501 to 6504.")
+        list[int] | None, option("Repeatable; 0 takes a free one. Default: 6501 to 6504.", "N")
     ] = None,
     json: Json = False,
 ) -> None:
