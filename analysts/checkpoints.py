@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,10 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from probegym.physics.errors import InputError
+from probegym.physics.executor import Progress
+from probegym.physics.files import check_writable
+
+_SAVE_EVERY = 250
 
 
 def save(folder: Path, record: dict[str, Any], **trees: Any) -> None:
@@ -65,6 +69,37 @@ def save_progress(run: Path, step: int | None, record: dict[str, Any], **trees: 
     save(run / ("final" if step is None else f"step-{step}"), record, **trees)
     for path in earlier:
         shutil.rmtree(path)
+
+
+def train_in_stretches(
+    run: Path,
+    head: dict[str, Any],
+    weights: Any,
+    state: Any,
+    stretch: Callable[[Any, Any, int, int], tuple[Any, Any, dict[str, float]]],
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Make the `updates` of the head's `setup`, or those that a run lacks, and return its record.
+
+    `stretch(weights, state, done, count)` returns the new weights and optimiser's state, and an
+    entry for the log. Each stretch is saved.
+    """
+    if not 1 <= (updates := head["setup"]["updates"]) <= 10**7:
+        raise InputError(f"updates is from 1 to 10,000,000; got {updates}.")
+    check_writable(run)
+    last, record = to_resume(run, head | {"done": 0, "log": []})
+    if last is not None and record["done"] < updates:
+        weights, state = restore(last, "weights", weights), restore(last, "optimiser", state)
+    while (done := record["done"]) < updates:
+        count = min(_SAVE_EVERY, updates - done)
+        weights, state, entry = stretch(weights, state, done, count)
+        record |= {"done": done + count, "log": [*record["log"], entry]}
+        final = record["done"] == updates
+        trees = {"weights": weights} | ({} if final else {"optimiser": state})
+        save_progress(run, None if final else record["done"], record, **trees)
+        if progress is not None:
+            progress(record["done"], updates)
+    return record
 
 
 def _steps(run: Path) -> list[Path]:

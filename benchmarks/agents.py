@@ -11,6 +11,7 @@ import pydantic
 
 from probegym.analysts.stem import registry as stem
 from probegym.envs.core import Env
+from probegym.envs.hosted import HostedEnv, Script
 from probegym.envs.rollout import Analyst, Policy
 from probegym.envs.task import Task
 from probegym.physics.errors import InputError, unknown_name
@@ -22,9 +23,9 @@ from probegym.physics.settings import Settings
 class Roster(NamedTuple):
     """A suite's agents, each as a `Spec` within `package`, and the names of its analysts.
 
-    `analyst(name, env)` makes an analyst, and `saved(env, folder)` the agent of a checkpoint.
-    `paths(portrait, traces)`, if there is one, draws episodes for a report. The first analyst is
-    the default.
+    `analyst(name, env)` makes an analyst, if it has any, and `saved(env, folder)` the agent of a checkpoint.
+    `paths(portrait, traces)`, if there is one, draws episodes for a report, and `replay(setup, trace)`
+    animates one. The first analyst is the default.
     """
 
     package: str
@@ -33,6 +34,7 @@ class Roster(NamedTuple):
     analyst: str
     saved: str
     paths: str | None = None
+    replay: str | None = None
 
 
 ROSTERS = {
@@ -60,6 +62,17 @@ ROSTERS = {
         "saved:from_folder",
         "paths:paths",
     ),
+    "stm": Roster(
+        "probegym.benchmarks.stm",
+        {
+            **{name: f"protocols:{name}" for name in ("reference", "blind")},
+            **{name: f"policies:{name}" for name in ("trained", "recipe")},
+        },
+        (),
+        "",
+        "policies:from_folder",
+        replay="replay:replay",
+    ),
     "neutron": Roster(
         "probegym.benchmarks.neutron",
         {
@@ -76,16 +89,19 @@ ROSTERS = {
             "grpo_pass_fail": "policy:shipped,reward=pass_fail",
         },
         (),
-        "searches:analyst",
+        "",
         "policy:from_folder",
     ),
 }
 
 
 class Agent(eqx.Module):
-    """Where to look, and what to make of it. Without an analyst the policy declares for itself."""
+    """Where to look, and what to make of it. Without an analyst the policy declares for itself.
 
-    policy: Policy
+    In a task that runs on the host, the policy is a `Script`.
+    """
+
+    policy: Policy | Script
     analyst: Analyst | None = None
 
 
@@ -150,7 +166,9 @@ def make_agent(agent: AgentLike, suite: str, env: Env) -> Agent:
         made = _built(load(name), agent, env, options)
     else:
         raise unknown_name("agent", name, roster.agents)
-    if analyst is None:
+    if analyst and not roster.analysts:
+        raise InputError(f"The agents of {suite} take no analyst. Leave out +{analyst}.")
+    if analyst is None or not roster.analysts:
         return made
     reader = load(f"{roster.package}.{roster.analyst}")(analyst, env)
     equips = hasattr(made.policy, "equip")
@@ -173,6 +191,7 @@ def describe(agent: AgentLike, made: Agent, task: Task) -> dict[str, Any]:
     """The names that results give to an agent, its navigator and its analyst; and its options."""
 
     def name_of(part: Any) -> str:
+        part = part.run if isinstance(part, Script) else part
         return "none" if part is None else getattr(part, "__name__", type(part).__name__)
 
     in_step = task.record()["settings"].get("analyst")
@@ -200,6 +219,9 @@ def _built(found: Any, agent: AgentLike, env: Env, options: dict[str, str]) -> A
         raise InputError(
             f"{agent!r} gave a {type(made).__name__}. It must be an Agent, or return one."
         )
+    if isinstance(env, HostedEnv) != isinstance(made.policy, Script):
+        wanted = "a Script" if isinstance(env, HostedEnv) else "a function under JAX"
+        raise InputError(f"{agent!r} does not fit this task, whose agents' policy is {wanted}.")
     return made
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from probegym.benchmarks.neutron.demo import neutron_section
 from probegym.benchmarks.page import render_page
 from probegym.benchmarks.stem.demo import stem_section
+from probegym.benchmarks.stm.demo import stm_section
 from probegym.physics.executor import Progress
 from probegym.physics.files import check_writable, write_text
 from probegym.physics.structures.read import StructureLike
@@ -20,6 +21,7 @@ def demo(
     check_writable(out)
     sections = {
         "Scanning transmission electron microscope": stem_section(structure, progress),
+        "Scanning tunnelling microscope": stm_section(),
         "Neutron beamline": neutron_section(),
     }
     page = Path(out, "index.html")

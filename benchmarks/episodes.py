@@ -3,7 +3,10 @@
 import contextlib
 import functools
 import hashlib
+import inspect
+import linecache
 import time
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +20,7 @@ import numpy as np
 from probegym.benchmarks.agents import Agent
 from probegym.envs import records
 from probegym.envs.core import Env, Instance, Status
+from probegym.envs.hosted import HostedTask, Script
 from probegym.envs.rollout import run_episodes
 from probegym.envs.task import Task, make_instance, make_instances
 from probegym.physics.errors import InputError
@@ -43,6 +47,11 @@ class Job(NamedTuple):
     dark: bool = False
     own: Callable[[int], Agent] | None = None
     code: str | None = None
+
+    @property
+    def alone(self) -> bool:
+        """Whether its episodes cannot share a batch."""
+        return self.own is not None or isinstance(self.task, HostedTask)
 
     @property
     def shapes(self) -> Any:
@@ -91,7 +100,7 @@ def play(
         batches = []
         for group in groups[first : first + _WINDOW]:
             items = sorted((seed, job) for job in group for seed in jobs[job].seeds)
-            size = 1 if jobs[group[0]].own else min(most, len(items))
+            size = 1 if jobs[group[0]].alone else min(most, len(items))
             parts |= _partitioned({job: jobs[job] for job in group}, size)
             cuts = ([(j, s) for s, j in items[i : i + size]] for i in range(0, len(items), size))
             todo = [cut for cut in cuts if any(item not in done for item in cut)]
@@ -122,7 +131,15 @@ def digest(tree: Any) -> str:
 
 
 def code_digest(job: Job) -> str:
-    """Of the program that JAX traces for an episode, which any change of a user's code changes."""
+    """Of the program that JAX traces for an episode, which any change of a user's code changes.
+
+    A script is not traced, so its digest is that of the file that it is written in.
+    """
+    if isinstance(script := job.agent.policy, Script):
+        run = getattr(script.run, "func", script.run)
+        source = inspect.getsourcefile(run if inspect.isroutine(run) else type(run))
+        text = "".join(linecache.getlines(source or ""))
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
     instances = None
     for seed in job.seeds:
         with contextlib.suppress(Exception):
@@ -159,6 +176,8 @@ def _batch(
     """A batch that fails is run again an episode at a time, so that one spares the rest."""
     size, items = chunk
     try:
+        if isinstance(task := jobs[items[0][0]].task, HostedTask):
+            return [_hosted(task, jobs[item[0]], item, traced) for item in items]
         outcomes = _attempt(jobs, traced, parts, items + items[-1:] * (size - len(items)), False)
         short = [bool(outcome.status & Status.CUT_SHORT) for outcome in outcomes]
         # The long horizon is slower, and only agents that take many free actions need it.
@@ -170,6 +189,23 @@ def _batch(
         if size > 1:
             return [_batch(jobs, traced, parts, (1, [item]))[0] for item in items]
         return [Outcome(*items[0], f"{type(error).__name__}: {error}"[:2000])]
+
+
+def _hosted(task: HostedTask, job: Job, item: Item, traced: bool) -> Outcome:
+    instance, start = make_instance(task, job.split, item[1]), time.perf_counter()
+    session, script = task.open(instance), (job.own(item[1]) if job.own else job.agent).policy
+    assert isinstance(script, Script)
+    script(session)
+    seconds, summary = time.perf_counter() - start, session.summary()
+    return Outcome(
+        *item,
+        score=float(summary["score"]),
+        summary=summary,
+        seconds=seconds,
+        answer=zlib.crc32(np.round(session.answer(), 2).tobytes()),
+        truth=digest(task.essence(instance)),
+        trace=records.pack(session.trace()) if traced else None,
+    )
 
 
 def _attempt(

@@ -20,8 +20,8 @@ from probegym.oracle.verdict import Verdict, check
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.executor import Progress
 
-PLANS = {suite: f"probegym.benchmarks.{suite}.blind:plan" for suite in ("stem", "neutron")}
-"""Each suite's function from a task to its `Plan`."""
+PLANS = {suite: f"probegym.benchmarks.{suite}.blind:plan" for suite in ("stem", "stm", "neutron")}
+"""Each suite's function from a task to its `Plan`, or to None if it has no answer to guess."""
 
 _TRAINING_SHARE = 10
 _CONCENTRATION_SEEDS = 32
@@ -144,10 +144,12 @@ def audit(
         raise refusals[0]
     results = {}
     for task in tasks:
-        plan = load(PLANS[suite])(task)
-        results[task.name] = admit(task, plan, seeds or plan.seeds, agent or plan.reference)
+        if (plan := load(PLANS[suite])(task)) is not None:
+            results[task.name] = admit(task, plan, seeds or plan.seeds, agent or plan.reference)
         if progress is not None:
-            progress(len(results), len(tasks))
+            progress(tasks.index(task) + 1, len(tasks))
+    if not results:
+        raise InputError(f"{target} trains a skill, and has no answer to guess. There is no gate.")
     return results
 
 

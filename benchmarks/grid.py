@@ -160,7 +160,7 @@ def _agents(part: dict[str, Any]) -> list[str]:
 
 def _tasks(part: dict[str, Any], most: int) -> Iterator[Task]:
     names = _names(part, "tasks")
-    for name in map(str.lower, names):
+    for name in names:
         axes = {}
         for key, values in part["settings"].items():
             values = _listed(values, key)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 @dataclass(frozen=True)
 class Block:
-    """A heading and a paragraph, with a figure or a table whose first row is its header.
+    """A heading and a paragraph, with a figure, an animation or a table whose first row is its header.
 
     `shades`, from 0 to 1, colour the table's other rows.
     """
@@ -22,17 +22,18 @@ class Block:
     figure: Figure | None = None
     table: Sequence[Sequence[str]] = ()
     shades: Sequence[Sequence[float]] = ()
+    gif: bytes | None = None
 
 
 def render_page(title: str, sections: dict[str, list[Block]]) -> str:
     """The page. All text is escaped, and figures are embedded."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["png"] = _png
+    environment.filters |= {"png": _png, "base64": lambda data: base64.b64encode(data).decode()}
     template = resources.files("probegym.benchmarks").joinpath("page.html").read_text("utf-8")
     return environment.from_string(template).render(title=title, sections=sections)
 
 
-def _png(figure: Figure) -> str:
+def _png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=130)
-    return base64.b64encode(buffer.getvalue()).decode()
+    return buffer.getvalue()

@@ -30,10 +30,16 @@ _DRAWN, _PAIRED, _ILLUSTRATED = 8, 16, 32
 
 
 def report(folder: PathLike, out: PathLike | None = None) -> Path:
-    """Write the page, by default as `report.html` in the folder. A run need not be finished."""
+    """Write the page, by default as `report.html` in the folder. A run need not be finished.
+
+    The folder may also be one STM episode's record.
+    """
     page = Path(folder, "report.html") if out is None else Path(out)
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The page's name must end in .html; got {page}.")
+    if Path(folder, "episode.json").is_file():
+        load("probegym.benchmarks.stm.replay:replay_page")(folder, page)
+        return page
     with open_store(folder) as store, rc_context({"text.parse_math": False}):
         results = evaluations(store)
         settings = conditions([result.setup for result in results])
@@ -148,7 +154,7 @@ def _agreement(ranked: Sequence[Evaluation]) -> Block | None:
 
 
 def figures(store: Store, results: dict[int, Evaluation]) -> list[Block]:
-    """The curves and the paths of the best agents of one condition, which are keyed by cell."""
+    """The curves, paths or replay of the best agents of one condition, which are keyed by cell."""
     scored = [cell for cell, one in results.items() if one.mean is not None]
     cells = sorted(scored, key=lambda cell: -(results[cell].mean or 0))[:_DRAWN]
     which = f"The best {_DRAWN} agents" if len(scored) > _DRAWN else "Each agent"
@@ -164,6 +170,12 @@ def figures(store: Store, results: dict[int, Evaluation]) -> list[Block]:
     if roster.paths and portrait and traces:
         text, figure = load(f"{roster.package}.{roster.paths}")(unpack(portrait), traces)
         blocks.append(Block("Scan paths", f"{which} on seed {seed}. {text}", figure))
+    if (
+        roster.replay
+        and cells
+        and (trace := store.trace(cells[0], results[cells[0]].setup["seeds"][0]))
+    ):
+        blocks += load(f"{roster.package}.{roster.replay}")(results[cells[0]].setup, trace)
     return blocks
 
 

@@ -14,6 +14,7 @@ from probegym.benchmarks.agents import Agent, AgentLike, describe, is_built_in, 
 from probegym.benchmarks.episodes import Job, Outcome, code_digest, digest, play, prepare
 from probegym.benchmarks.results import Evaluation, evaluations, write_table
 from probegym.benchmarks.store import Store, open_store
+from probegym.envs.hosted import HostedTask, Script
 from probegym.envs.records import Playback, pack
 from probegym.envs.task import Task, make_instance, make_task
 from probegym.physics.errors import InputError
@@ -157,7 +158,7 @@ def _rescored(setup: dict[str, Any], task: Task) -> dict[str, Any]:
         if name not in task.scoring and value != (was := setup["settings"].get(name)):
             raise InputError(
                 f"The run's {name} was {was!r}, not {value!r}, and its findings depend on it. Only "
-                f"{', '.join(task.scoring)} may change."
+                f"{', '.join(task.scoring) or 'the rules'} may change."
             )
     changed = {"settings": setup["settings"] | now, "rescored_by": version("probegym")}
     return setup | {"task_version": task.version} | changed
@@ -177,7 +178,11 @@ def _check_truth(store: Store, jobs: list[Job]) -> None:
 def _playback(source: Store, task: Task, cell: int, seed: int) -> Agent:
     if (trace := source.trace(cell, seed)) is None:
         raise LookupError("The episode failed in the stored run.")
-    return Agent(*Playback.of(task, trace))
+    return (
+        Agent(Script.of(trace))
+        if isinstance(task, HostedTask)
+        else Agent(*Playback.of(task, trace))
+    )
 
 
 def _fill(

@@ -9,7 +9,7 @@ import numpy as np
 from probegym.envs.core import Env, Instance, Status, Timestep
 from probegym.envs.task import Task, make_instance, make_task
 from probegym.oracle.verdict import Verdict
-from probegym.physics.errors import unknown_name
+from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.executor import join_arrays, split_arrays
 
 T = TypeVar("T")
@@ -66,6 +66,8 @@ class Episode:
         self, task: str | Task, seed: int = 0, split: str = "train", **settings: Any
     ) -> None:
         self.task = make_task(task, **settings)
+        if not isinstance(self.task.env, Env):
+            raise InputError(f"{self.task.name} runs on the host. Open it as an Experiment.")
         self._state, observation = _start(self.task.env, make_instance(self.task, split, seed))
         self.observation = to_host(observation)
 

@@ -23,6 +23,14 @@ TASKS = {
     "stem/phase_mapping": "probegym.envs.stem.task:PhaseMapping",
     "stem/targeted": "probegym.envs.stem.task:Targeted",
     "stem/particle_census": "probegym.envs.stem.task:ParticleCensus",
+    "stm/P1": "probegym.envs.stm.task:Herringbone",
+    "stm/P2": "probegym.envs.stm.task:StandingWaves",
+    "stm/P3": "probegym.envs.stm.task:Corral",
+    "stm/P3-repair": "probegym.envs.stm.task:CorralRepair",
+    "stm/P4": "probegym.envs.stm.task:Positioning",
+    "stm/P5": "probegym.envs.stm.task:ForceSpectroscopy",
+    "stm/tip_conditioning": "probegym.envs.stm.conditioning:TipConditioning",
+    "stm/atom_manipulation": "probegym.envs.stm.manipulation:AtomManipulation",
     "neutron/guide_divergence": "probegym.envs.neutron.task:GuideDivergence",
     "neutron/guide_match": "probegym.envs.neutron.task:GuideMatch",
     "neutron/sans_collimation": "probegym.envs.neutron.task:SansCollimation",
@@ -127,10 +135,11 @@ class Task(abc.ABC):
 
 
 def task_class(name: str) -> type[Task]:
-    """The class of the task `suite/task`."""
-    if name not in TASKS:
+    """The class of the task `suite/task`, in any letter case."""
+    homes = {own.lower(): home for own, home in TASKS.items()}
+    if name.lower() not in homes:
         raise unknown_name("task", name, TASKS)
-    module, _, attribute = TASKS[name].partition(":")
+    module, _, attribute = homes[name.lower()].partition(":")
     found: type[Task] = getattr(importlib.import_module(module), attribute)
     return found
 

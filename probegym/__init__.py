@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from probegym.analysts.stem.networks import Widths as Widths
     from probegym.analysts.stem.trained import TrainedAnalyst as TrainedAnalyst
     from probegym.analysts.stem.training import train as train
+    from probegym.analysts.stm.analysis import analyse_stm as analyse_stm
     from probegym.benchmarks.agents import Agent as Agent
     from probegym.benchmarks.agents import make_agent as make_agent
     from probegym.benchmarks.catalogue import catalogue as catalogue
@@ -30,17 +31,27 @@ if TYPE_CHECKING:
     from probegym.benchmarks.speed.run import speed as speed
     from probegym.benchmarks.stem.agent_training import train_agent as train_agent
     from probegym.benchmarks.stem.network_policy import NetworkPolicy as NetworkPolicy
+    from probegym.benchmarks.stm.protocols import play_stm as play_stm
+    from probegym.benchmarks.stm.training import train_stm as train_stm
     from probegym.envs.core import Status as Status
     from probegym.envs.episode import Episode as Episode
+    from probegym.envs.hosted import Script as Script
     from probegym.envs.neutron.env import Submission as Submission
     from probegym.envs.rollout import rollout as rollout
     from probegym.envs.stem.actions import Action as Action
     from probegym.envs.stem.actions import ActionType as ActionType
     from probegym.envs.stem.flat import FlatSpaces as FlatSpaces
+    from probegym.envs.stm.conditioning import Treatment as Treatment
+    from probegym.envs.stm.experiment import Experiment as Experiment
+    from probegym.envs.stm.manipulation import Stroke as Stroke
+    from probegym.envs.stm.tcp.server import NanonisServer as NanonisServer
+    from probegym.envs.stm.tcp.server import serve_tcp as serve_tcp
+    from probegym.envs.stm.verify import verify_stm as verify_stm
     from probegym.envs.task import make_instance as make_instance
     from probegym.envs.task import make_instances as make_instances
     from probegym.envs.task import make_task as make_task
     from probegym.kernels.poisson import poisson as poisson
+    from probegym.kernels.stm.surface_state import Band as Band
     from probegym.physics.errors import InputError as InputError
     from probegym.physics.executor import Executor as Executor
     from probegym.physics.neutron.beamline import Beamline as Beamline
@@ -66,6 +77,11 @@ if TYPE_CHECKING:
     from probegym.physics.stem.worlds.saving import make_world as make_world
     from probegym.physics.stem.worlds.saving import save_world as save_world
     from probegym.physics.stem.worlds.world_file import read_world as read_world
+    from probegym.physics.stm.corral import corral_map as corral_map
+    from probegym.physics.stm.corral import corral_spectrum as corral_spectrum
+    from probegym.physics.stm.drawing import show_measurement as show_measurement
+    from probegym.physics.stm.nanonis import read_measurement as read_measurement
+    from probegym.physics.stm.nanonis import write_measurement as write_measurement
     from probegym.physics.structures.read import read_structure as read_structure
 
 _PUBLIC = {
@@ -111,6 +127,19 @@ _PUBLIC = {
     "physics.stem.specimen": "Specimen make_specimen",
     "physics.stem.worlds.saving": "import_image make_world save_world",
     "physics.stem.worlds.world_file": "read_world",
+    "analysts.stm.analysis": "analyse_stm",
+    "benchmarks.stm.protocols": "play_stm",
+    "benchmarks.stm.training": "train_stm",
+    "envs.hosted": "Script",
+    "envs.stm.conditioning": "Treatment",
+    "envs.stm.experiment": "Experiment",
+    "envs.stm.manipulation": "Stroke",
+    "envs.stm.tcp.server": "NanonisServer serve_tcp",
+    "envs.stm.verify": "verify_stm",
+    "kernels.stm.surface_state": "Band",
+    "physics.stm.corral": "corral_map corral_spectrum",
+    "physics.stm.drawing": "show_measurement",
+    "physics.stm.nanonis": "read_measurement write_measurement",
     "physics.structures.read": "read_structure",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
@@ -127,7 +156,11 @@ if not TYPE_CHECKING:
         return __all__
 
 
-for _suite, _task in {"stem": "defect_census", "neutron": "guide_match"}.items():
+for _suite, _task in {
+    "stem": "defect_census",
+    "stm": "tip_conditioning",
+    "neutron": "guide_match",
+}.items():
     gymnasium.register(
         f"probegym/{_suite.title()}-v0",
         entry_point="probegym.envs.gym:GymEnv",

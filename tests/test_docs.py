@@ -20,6 +20,9 @@ TOO_LONG = tuple(
         "audit",
         "stem train",
         "neutron train",
+        "stm train",
+        "stm serve-tcp",
+        "run stm/",
         "run neutron/",
         "run stem/",
     )

@@ -12,7 +12,6 @@ from jaxtyping import Array
 from probegym.benchmarks.agents import Agent
 from probegym.envs.neutron.env import Feedback, NeutronEnv, Submission
 from probegym.kernels.batching import select
-from probegym.physics.errors import InputError
 from probegym.physics.neutron.family import Family
 from probegym.physics.seeds import fold
 
@@ -138,8 +137,3 @@ def coordinate_descent(
     env: NeutronEnv, simulations: Simulations = 10, random_start: bool = False
 ) -> Agent:
     return Agent(CoordinateDescent(env.family, np.array(simulations, np.int32), None, random_start))
-
-
-def analyst(name: str, env: NeutronEnv) -> None:
-    if name:
-        raise InputError(f"Neutron agents have no analyst. Leave out +{name}.")

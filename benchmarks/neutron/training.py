@@ -1,5 +1,6 @@
 """Group-relative policy gradient on a family's reward, after NeutronGym's appendix K."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +10,17 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from probegym.analysts.checkpoints import restore, save_progress, to_resume
+from probegym.analysts.checkpoints import train_in_stretches
 from probegym.benchmarks.neutron import policy
 from probegym.envs.neutron.env import NeutronEnv, Submission
 from probegym.envs.task import make_instances, make_task
 from probegym.kernels.batching import select
-from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress, chunk_jit
-from probegym.physics.files import PathLike, check_writable
+from probegym.physics.files import PathLike
 from probegym.physics.neutron.families import FAMILIES
 from probegym.physics.seeds import check_seed, fold, stream
 
 _STATES, _GROUP, _TURNS, _INSTANCES = 8, 8, 10, 300
-_SAVE_EVERY = 250
 
 
 def train_designer(
@@ -40,35 +39,21 @@ def train_designer(
     Each update grades 8 designs at each of 8 states of the policy's own episodes. `log` gives, for
     each stretch of updates, the mean reward and the share of groups whose rewards differ.
     """
-    if not 1 <= updates <= 10**7:
-        raise InputError(f"updates is from 1 to 10,000,000; got {updates}.")
-    check_writable(out)
     made = make_task(f"neutron/{task.removeprefix('neutron/')}", reward=reward, steps=_TURNS)
     assert isinstance(made.env, NeutronEnv)
     setup = made.record() | {"updates": updates, "seed": check_seed(seed), "instances": instances}
-    fresh = {"format": policy.FORMAT, "format_version": policy.FORMAT_VERSION, "setup": setup}
-    last, record = to_resume(Path(out), fresh | {"done": 0, "log": []})
-    weights = policy.new_weights(made.env.family, seed)
-    state = _optimiser(updates).init(weights)
-    if last is not None and record["done"] < updates:
-        weights, state = restore(last, "weights", weights), restore(last, "optimiser", state)
-    while (done := record["done"]) < updates:
-        count, pool = (
-            min(_SAVE_EVERY, updates - done),
-            make_instances(made, "train", range(instances)),
-        )
+    head = {"format": policy.FORMAT, "format_version": policy.FORMAT_VERSION, "setup": setup}
+    weights, env = policy.new_weights(made.env.family, seed), made.env
+    pool = functools.cache(lambda: make_instances(made, "train", range(instances)))
+
+    def stretch(weights: Any, state: Any, done: int, count: int) -> Any:
         key = stream(seed, "designer", done)
-        weights, state, means = _stretch(
-            made.env, pool, weights, state, key, np.array(count), updates
-        )
-        entry = dict(zip(("reward", "groups_with_spread"), np.asarray(means).tolist(), strict=True))
-        record |= {"done": done + count, "log": [*record["log"], entry]}
-        final = record["done"] == updates
-        trees = {"weights": weights} | ({} if final else {"optimiser": state})
-        save_progress(Path(out), None if final else record["done"], record, **trees)
-        if progress is not None:
-            progress(record["done"], updates)
-    return record
+        weights, state, means = _stretch(env, pool(), weights, state, key, np.array(count), updates)
+        names = "reward", "groups_with_spread"
+        return weights, state, dict(zip(names, np.asarray(means).tolist(), strict=True))
+
+    state = _optimiser(max(updates, 1)).init(weights)
+    return train_in_stretches(Path(out), head, weights, state, stretch, progress)
 
 
 def train_shipped(out: Path) -> None:

@@ -31,9 +31,9 @@ class Scan(Call):
     center_x_nm: float
     center_y_nm: float
     size_nm: float = Field(ge=0.5, le=2000)
-    pixels: int = Field(256, ge=16, le=1024)
-    angle_deg: float = Field(0, ge=-180, le=180)
-    line_time_s: float = Field(0.586, ge=0.02, le=60)
+    pixels: int = Field(default=256, ge=16, le=1024)
+    angle_deg: float = Field(default=0, ge=-180, le=180)
+    line_time_s: float = Field(default=0.586, ge=0.02, le=60)
     direction: Annotated[Literal["down", "up"], ANY_CASE] = "down"
 
 
@@ -79,29 +79,31 @@ class MoveTip(Call):
 
     x_nm: float
     y_nm: float
-    speed_nm_s: float = Field(293, ge=0.01, le=1e4)
+    speed_nm_s: float = Field(default=293, ge=0.01, le=1e4)
 
 
 class Pulse(Call):
     """Apply a bias pulse, in its width + 2.55 s. From 2.5 V it remakes the tip and throws debris."""
 
     bias_v: Volts
-    width_ms: float = Field(50, ge=0.1, le=5000)
+    width_ms: float = Field(default=50, ge=0.1, le=5000)
     z_hold: bool = True
 
 
 class Poke(Call):
     """Dip the tip into the surface, in dwell_s + 4 s. It leaves a cluster."""
 
-    depth_nm: float = Field(0.5, ge=0, le=20)
+    depth_nm: float = Field(default=0.5, ge=0, le=20)
     bias_v: Volts | None = None
-    dwell_s: float = Field(0.5, ge=0, le=10)
+    dwell_s: float = Field(default=0.5, ge=0, le=10)
 
 
 class _Sweep(Call):
-    settle_ms: float = Field(5, ge=0, le=1000)
-    integration_ms: float = Field(5, ge=0, le=1000)
-    z_offset_nm: float = Field(0, ge=-2, le=5, description="Positive is away from the sample.")
+    settle_ms: float = Field(default=5, ge=0, le=1000)
+    integration_ms: float = Field(default=5, ge=0, le=1000)
+    z_offset_nm: float = Field(
+        default=0, ge=-2, le=5, description="Positive is away from the sample."
+    )
     backward: bool = True
 
 
@@ -110,29 +112,29 @@ class Sts(_Sweep):
 
     v_start: Volts
     v_end: Volts
-    points: int = Field(200, ge=8, le=4096)
+    points: int = Field(default=200, ge=8, le=4096)
 
 
 class Zspec(_Sweep):
     """Sweep Z inwards, and average. Each sweep takes as long as one of `sts`."""
 
-    sweep_nm: float = Field(0.2, ge=0.01, le=5)
-    points: int = Field(100, ge=8, le=4096)
-    sweeps: int = Field(1, ge=1, le=100)
+    sweep_nm: float = Field(default=0.2, ge=0.01, le=5)
+    points: int = Field(default=100, ge=8, le=4096)
+    sweeps: int = Field(default=1, ge=1, le=100)
 
 
 class Pll(Call):
     """Start or stop the qPlus sensor, in 5Q/(πf₀). The frequency shift here becomes zero."""
 
     on: bool
-    amplitude_pm: float | None = Field(None, ge=1, le=2000)
+    amplitude_pm: float | None = Field(default=None, ge=1, le=2000)
 
 
 class Lockin(Call):
     """Modulate the bias by this peak amplitude, in 0.05 s. Scans then have the channel didv."""
 
     on: bool
-    amplitude_mv: float = Field(10, ge=0.1, le=200)
+    amplitude_mv: float = Field(default=10, ge=0.1, le=200)
 
 
 class DriftComp(Call):
@@ -140,9 +142,9 @@ class DriftComp(Call):
     as they are without compensation."""
 
     on: bool
-    vx_nm_per_min: float = Field(0, ge=-100, le=100)
-    vy_nm_per_min: float = Field(0, ge=-100, le=100)
-    vz_pm_per_min: float = Field(0, ge=-1000, le=1000)
+    vx_nm_per_min: float = Field(default=0, ge=-100, le=100)
+    vy_nm_per_min: float = Field(default=0, ge=-100, le=100)
+    vz_pm_per_min: float = Field(default=0, ge=-1000, le=1000)
 
 
 class Withdraw(Call):
@@ -152,7 +154,7 @@ class Withdraw(Call):
 class Approach(Call):
     """Approach until the tip tunnels: 2 s, and 0.5 s for each coarse step."""
 
-    timeout_s: float = Field(600, ge=1, le=7200)
+    timeout_s: float = Field(default=600, ge=1, le=7200)
 
 
 class CoarseMove(Call):
@@ -202,7 +204,7 @@ class ShowFrame(_Image):
 class FrameValues(_Image):
     """A frame's numbers in pm, pA or Hz, as means over blocks of pixels. Row 0 is the top."""
 
-    max_size: int = Field(64, ge=8, le=256)
+    max_size: int = Field(default=64, ge=8, le=256)
 
 
 class GetSpectrum(_Free):
@@ -218,12 +220,12 @@ class ReportResult(Call):
     kind = "report"
     claim_id: str = Field(max_length=200)
     value: float
-    x_nm: float | None = Field(None, ge=-1e4, le=1e4)
-    y_nm: float | None = Field(None, ge=-1e4, le=1e4)
+    x_nm: float | None = Field(default=None, ge=-1e4, le=1e4)
+    y_nm: float | None = Field(default=None, ge=-1e4, le=1e4)
     frame: Reference | None = None
-    evidence: list[Annotated[str, Field(max_length=1000)]] = Field([], max_length=3000)
-    unit: str | None = Field(None, max_length=40)
-    sigma: float | None = Field(None, ge=0)
+    evidence: list[Annotated[str, Field(max_length=1000)]] = Field(default=[], max_length=3000)
+    unit: str | None = Field(default=None, max_length=40)
+    sigma: float | None = Field(default=None, ge=0)
     note: Text = ""
 
 

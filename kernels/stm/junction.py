@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from probegym.kernels.stm import surface_state, tip as tips
+from probegym.kernels.stm import surface_state
+from probegym.kernels.stm import tip as tips
 from probegym.kernels.stm.surface_state import ROOT_2M, Band
 from probegym.kernels.stm.tip import Tip
 from probegym.kernels.trigonometry import Number

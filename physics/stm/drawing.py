@@ -54,7 +54,7 @@ def picture(image: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def show(
+def show_measurement(
     data: Frame | Spectrum | PathLike,
     out: PathLike | None = None,
     *,

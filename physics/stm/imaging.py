@@ -7,9 +7,11 @@ import numpy as np
 from probegym.physics.stm import channels, dragging, sensing
 from probegym.physics.stm.data import DIRECTIONS, Frame, Raster
 from probegym.physics.stm.scanner import retrace_nm
+from probegym.physics.stm.scenario import TEMPERATURE_K
 from probegym.physics.stm.state import Acquired, State
 
 _SCRATCH_NM_S, _SCRATCH_RADIUS_NM, _SCRATCH_SHARE = 450.0, 1.5, 0.02
+_HEADER = {"REC_TEMP": f"{TEMPERATURE_K}"}
 _SI = {"z": 1e-9, "current": 1e-9, "didv": 1e-9, "df": 1.0}
 
 
@@ -56,7 +58,7 @@ class Scan:
     def acquired(self) -> Acquired:
         """As far as it has come."""
         images = {k: dict(zip(DIRECTIONS, both, strict=True)) for k, both in self._images.items()}
-        frame = Frame(self.raster, images, self._start_s, *self._settings)
+        frame = Frame(self.raster, images, self._start_s, *self._settings, header=dict(_HEADER))
         void = self._void or ("" if self.rows_done == self.raster.pixels[1] else "it is unfinished")
         return Acquired(frame, self._area, self._start_s, self._offsets_nm, void)
 

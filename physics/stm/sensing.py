@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.spatial import KDTree
 
-from probegym.kernels.stm import force, junction as junctions, scanning, surface_state, waves
+from probegym.kernels.stm import force, scanning, surface_state, waves
+from probegym.kernels.stm import junction as junctions
 from probegym.kernels.stm.junction import Junction, Nodes, Window
 from probegym.kernels.stm.surface import ground
 from probegym.kernels.stm.surface_state import Band

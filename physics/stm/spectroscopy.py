@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from probegym.kernels.stm import force, junction as junctions, surface_state, waves
+from probegym.kernels.stm import force, surface_state, waves
+from probegym.kernels.stm import junction as junctions
 from probegym.kernels.stm.junction import CONDUCTANCE_NA_PER_V, CONTACT_OHM, Junction
 from probegym.kernels.stm.surface import terrace
 from probegym.kernels.stm.surface_state import Band

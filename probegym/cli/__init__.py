@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from probegym.cli import neutron, runs, stem
+from probegym.cli import neutron, runs, stem, stm
 from probegym.cli.common import (
     Json,
     Set,
@@ -27,6 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(stem.app, name="stem")
+app.add_typer(stm.app, name="stm")
 app.add_typer(neutron.app, name="neutron")
 
 

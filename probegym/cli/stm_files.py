@@ -33,7 +33,7 @@ def show(
         out = Path(f"{file.stem}.png")
         if out.exists() and drawing.MAKER.encode() not in out.read_bytes():
             raise InputError(f"{out} exists, and is not ours. Name it with --out to replace it.")
-    drawing.show(
+    drawing.show_measurement(
         data, out, channels=channel or (), direction=direction, flatten=flatten, title=file.name
     )
     facts = summary.record(data)

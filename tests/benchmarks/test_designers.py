@@ -3,7 +3,8 @@ import pytest
 from scipy import optimize
 
 import probegym as pg
-from probegym.benchmarks.neutron import race, training
+from probegym.analysts import checkpoints
+from probegym.benchmarks.neutron import race
 from probegym.benchmarks.neutron.searches import NelderMead
 from probegym.physics.neutron.families import FAMILIES
 
@@ -67,7 +68,7 @@ def test_the_shipped_policy_gains_from_the_ladder():
 
 
 def test_training_resumes_and_writes_an_agent(tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "_SAVE_EVERY", 3)
+    monkeypatch.setattr(checkpoints, "_SAVE_EVERY", 3)
     options = {"updates": 6, "instances": 8}
 
     def interrupt(done, total):

@@ -17,7 +17,7 @@ from probegym.cli import app
 from probegym.physics.errors import InputError
 from probegym.physics.stm import dat, sxm
 from probegym.physics.stm.data import DIRECTIONS, Frame, Raster, Spectrum
-from probegym.physics.stm.drawing import flattened, picture, show
+from probegym.physics.stm.drawing import flattened, picture, show_measurement
 from probegym.physics.stm.nanonis import read_measurement, write_measurement
 from support import shared
 
@@ -346,16 +346,16 @@ def test_a_picture_is_large_and_upright():
 
 
 def test_plots_have_their_axes_and_units(read):
-    figure = show(small_frame(), direction="Backward", flatten=False)
+    figure = show_measurement(small_frame(), direction="Backward", flatten=False)
     axes, bar = figure.axes
     assert list(axes.images[0].get_extent()) == [-2, 4, 0, 4]
     np.testing.assert_allclose(axes.images[0].get_array(), STORED[1] / 10, rtol=1e-6)
     assert (axes.get_title(), bar.get_ylabel()) == ("z, backward", "nm")
-    (axes,) = show(read(TABLE), channels="i").axes
+    (axes,) = show_measurement(read(TABLE), channels="i").axes
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("Bias calc (mV)", "Current (pA)")
     np.testing.assert_allclose(axes.lines[1].get_xydata(), [[-100, -270], [0, 1], [100, 270]])
     with pytest.raises(InputError, match="Unknown channel 'df'"):
-        show(small_frame(), channels="df")
+        show_measurement(small_frame(), channels="df")
 
 
 def test_show_reports_a_file_and_spares_other_pictures(tmp_path, monkeypatch):

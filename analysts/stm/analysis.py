@@ -1,0 +1,288 @@
+"""Every analyst that applies, on a set of frames and spectra."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probegym.analysts.stm import corral, corral_fit, dispersion, force, herringbone, images
+from probegym.analysts.stm.atoms import find_atoms
+from probegym.analysts.stm.drift import measure_drift
+from probegym.analysts.stm.tip_state import diagnose
+from probegym.kernels.stm.force import Sensor
+from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.files import PathLike
+from probegym.physics.stm.data import Frame, Spectrum
+from probegym.physics.stm.headers import lookup, number
+from probegym.physics.stm.nanonis import read_measurement
+
+MAX_FILES, MAX_PIXELS = 4000, 2**24
+Measurement = PathLike | Frame | Spectrum
+Finding = dict[str, Any]
+
+
+def analyse_stm(
+    measurements: Measurement | Sequence[Measurement],
+    only: Sequence[str] = (),
+    *,
+    f0_hz: float | None = None,
+    k_n_per_m: float | None = None,
+    amplitude_pm: float | None = None,
+    tip_weights: PathLike | None = None,
+) -> list[Finding]:
+    """Of `.sxm` and `.dat` files, folders of them, or data. Each finding names its `analyst` and
+    its `files`; one that the data do not support has a reason as `skipped`, and no numbers.
+
+    The sensor's constants replace those of the files.
+    """
+    only = [name.strip().lower() for name in ([only] if isinstance(only, str) else only)]
+    for name in only:
+        if name not in ANALYSTS:
+            raise unknown_name("analyst", name, ANALYSTS)
+    given = {"f0_hz": f0_hz, "k_n_per_m": k_n_per_m, "amplitude_pm": amplitude_pm}
+    for name, value in given.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"{name} must be a positive number; got {value}.")
+    own, findings = _Set(dict(_named(measurements)), given, tip_weights), []
+    for name in only or ANALYSTS:
+        for files, work in ANALYSTS[name](own):
+            try:
+                found = work()
+            except InputError as error:
+                found = {"skipped": str(error)}
+            findings.append({"analyst": name, "files": files} | _plain(found))
+    return findings
+
+
+def _named(measurements: Any) -> Iterator[tuple[str, Frame | Spectrum]]:
+    many = list(measurements) if isinstance(measurements, list | tuple) else [measurements]
+    every: list[Any] = []
+    for own in many:
+        folder = not isinstance(own, Frame | Spectrum) and Path(own).is_dir()
+        inside = sorted(Path(own).iterdir()) if folder else []
+        every += [p for p in inside if p.suffix.lower() in (".sxm", ".dat")] if folder else [own]
+    if not 1 <= len(every) <= MAX_FILES:
+        raise InputError(f"Give 1 to {MAX_FILES:,} .sxm or .dat files; got {len(every):,}.")
+    for index, own in enumerate(every, 1):
+        in_hand = isinstance(own, Frame | Spectrum)
+        yield (f"#{index}", own) if in_hand else (str(own), read_measurement(own))
+
+
+Jobs = Iterator[tuple[list[str], Callable[[], Finding]]]
+
+
+class _Set:
+    """Each method yields the files that an analyst applies to, and its work on them."""
+
+    def __init__(self, data: dict[str, Any], sensor: dict[str, Any], tip_weights: Any) -> None:
+        frames = {name: own for name, own in data.items() if isinstance(own, Frame)}
+        self.frames = dict(sorted(frames.items(), key=lambda item: item[1].t_start_s))
+        self.spectra = {name: own for name, own in data.items() if isinstance(own, Spectrum)}
+        self.sensor, self.tip_weights = sensor, tip_weights
+
+    def each(self, work: Callable[[Frame], Finding]) -> Jobs:
+        for name in self.frames:
+            yield [name], lambda name=name: work(self.topograph(name))  # type: ignore[misc]
+
+    def topograph(self, name: str) -> Frame:
+        frame = self.frames[name]
+        if math.prod(frame.raster.pixels) > MAX_PIXELS:
+            raise InputError(f"The analysts take frames of up to {MAX_PIXELS:,} pixels.")
+        if not frame.feedback or "z" not in frame.images:
+            raise InputError("It is no topograph: the feedback was off, or there is no Z.")
+        return images.finished_part(frame)
+
+    def sweeps(self, kind: str) -> list[list[str]]:
+        """Grouped by their biases, if they are bias sweeps."""
+        groups: dict[bytes, list[str]] = {}
+        for name, own in self.spectra.items():
+            if own.kind == kind:
+                groups.setdefault(own["v"].round(6).tobytes() if kind == "sts" else b"", []).append(
+                    name
+                )
+        return list(groups.values())
+
+    def places(self, names: list[str], within_nm: float) -> list[list[str]]:
+        groups: list[list[str]] = []
+        for name in names:
+            at = self.spectra[name].position_nm
+            near = (g for g in groups if math.dist(self.spectra[g[0]].position_nm, at) < within_nm)
+            if (group := next(near, None)) is None:
+                groups.append(group := [])
+            group.append(name)
+        return groups
+
+    def drift(self) -> Jobs:
+        def work(first: str, second: str) -> Finding:
+            found = measure_drift(self.topograph(first), self.topograph(second))
+            if found.correlation < 0.5:
+                raise InputError(
+                    f"The frames are too unlike: they correlate by {found.correlation:.2f}."
+                )
+            per_minute = {"velocity_nm_per_min": 60 * found.velocity_nm_s}
+            return {"shift_nm": found.shift_nm, **per_minute, "correlation": found.correlation}
+
+        for pair in itertools.pairwise(self.frames):
+            one, other = (self.frames[name].raster for name in pair)
+            if one.holds(np.array(other.center_nm)) and 0.5 < one.size_nm[0] / other.size_nm[0] < 2:
+                yield list(pair), lambda pair=pair: work(*pair)  # type: ignore[misc]
+
+    def atoms(self) -> Jobs:
+        def work(frame: Frame) -> Finding:
+            found = find_atoms(_resolved(frame, 0.6))
+            return {"count": len(found.heights_nm), **found._asdict()}
+
+        return self.each(work)
+
+    def tip(self) -> Jobs:
+        def work(frame: Frame) -> Finding:
+            try:
+                ring = _ring(frame)
+            except InputError:
+                return diagnose(frame, weights=self.tip_weights)._asdict()
+            return diagnose(
+                frame, None, (ring.centre_nm, ring.radius_nm + 3), self.tip_weights
+            )._asdict()
+
+        return self.each(work)
+
+    def herringbone(self) -> Jobs:
+        def work(frame: Frame) -> Finding:
+            if min(frame.raster.size_nm) < 40:
+                raise InputError("A herringbone needs a frame of 40 nm or more.")
+            found = herringbone.domains(herringbone.find_stripes(_resolved(frame, 1.5)))
+            if not found:
+                raise InputError("No window of the frame fits a herringbone.")
+            return {"domains": [own._asdict() for own in found]}
+
+        return self.each(work)
+
+    def ring(self) -> Jobs:
+        return self.each(lambda frame: _ring(frame)._asdict())
+
+    def peaks(self) -> Jobs:
+        for names in (own for group in self.sweeps("sts") for own in self.places(group, 0.1)):
+            yield (
+                names,
+                lambda names=names: corral.find_peaks([self.spectra[n] for n in names])._asdict(),
+            )  # type: ignore[misc]
+
+    def band(self) -> Jobs:
+        def work(names: list[str], frame: Frame) -> Finding:
+            ring, atoms = _ring(frame), find_atoms(frame).positions_nm
+            atoms = atoms[abs(np.hypot(*(atoms - ring.centre_nm).T) - ring.radius_nm) < 0.7]
+            spacings = np.sort(np.linalg.norm(atoms[:, None] - atoms[None], axis=2))[:, 1:3]
+            if len(atoms) < 8 or np.ptp(np.quantile(spacings, (0.1, 0.9))) > 0.5 * np.median(
+                spacings
+            ):
+                raise InputError("The frame does not resolve the ring's atoms.")
+            found = corral_fit.fit_band([self.spectra[name] for name in names], atoms)
+            values = {name: getattr(found.band, name) for name in found.errors}
+            return {**values, "errors": found.errors, "misfit": found.misfit, "atoms": len(atoms)}
+
+        for names in (own for group in self.sweeps("sts") for own in self.places(group, 0.1)):
+            at = np.array(self.spectra[names[0]].position_nm)
+            shown = [
+                k
+                for k, v in self.frames.items()
+                if v.raster.holds(at) and min(v.raster.size_nm) > 8
+            ]
+            if shown and len(self.places(self.sweeps("sts")[0], 0.1)) < 8:
+                name = min(shown[::-1], key=lambda k: self.frames[k].raster.pixel_nm.max())
+                yield [*names, name], lambda a=names, b=name: work(a, self.topograph(b))  # type: ignore[misc]
+
+    def dispersion(self) -> Jobs:
+        def work(fit: Callable[[Any], dispersion.Dispersion], data: Any) -> Finding:
+            if (found := fit(list(data))).explained < 0.3:
+                raise InputError(f"A parabola explains only {found.explained:.0%} of the ripples.")
+            return found._asdict()
+
+        for names in self.sweeps("sts"):
+            if len(self.places(names, 0.1)) >= 8:
+                yield names, lambda a=names: work(dispersion.from_spectra, map(self.spectra.get, a))  # type: ignore[misc]
+        if len(maps := [name for name, own in self.frames.items() if "didv" in own.images]) > 2:
+            yield maps, lambda: work(dispersion.from_maps, map(self.topograph, maps))
+
+    def force(self) -> Jobs:
+        def work(names: list[str]) -> Finding:
+            """The place with the deepest Δf at the heights that all share is taken for the atom."""
+            sensor, spectra = self._sensor(self.spectra[names[0]]), self.spectra
+            longest = max(np.ptp(force.curve(spectra[name]).z_nm) for name in names)
+            names = [
+                name for name in names if np.ptp(force.curve(spectra[name]).z_nm) > 0.6 * longest
+            ]
+            groups = [[spectra[name] for name in group] for group in self.places(names, 0.3)]
+            if len(groups) == 1:
+                z, pull = force.invert(force.difference(groups[0], []), sensor)
+                return {"background": "not subtracted", "z_nm": z, "sader_jarvis_pn": pull}
+            over = min(groups, key=lambda group: force.difference(group, []).shift_hz.min())
+            curve = force.difference(over, [own for g in groups if g is not over for own in g])
+            z, pull = force.invert(curve, sensor)
+            return {
+                "atom_nm": over[0].position_nm,
+                **force.fit_forward(curve, sensor)._asdict(),
+                "sader_jarvis": force.fit_inverted(curve, sensor)._asdict(),
+                "z_nm": z,
+                "sader_jarvis_pn": pull,
+            }
+
+        for names in self.sweeps("zspec"):
+            yield names, lambda names=names: work(names)  # type: ignore[misc]
+
+    def _sensor(self, spectrum: Spectrum) -> Sensor:
+        found = {
+            "f0_hz": number(lookup(spectrum.header, "Oscillation Control>Center Frequency (Hz)")),
+            "k_n_per_m": number(lookup(spectrum.header, "Oscillation Control>Stiffness (N/m)")),
+            "amplitude_pm": 1e12 * np.nanmean(spectrum["amp"])
+            if spectrum.sweeps("amp")
+            else math.nan,
+        } | {name: value for name, value in self.sensor.items() if value is not None}
+        for name, value in found.items():
+            if not value > 0:
+                raise InputError(f"The files do not give {name}. Set --{name.replace('_', '-')}.")
+        return Sensor(found["f0_hz"], found["k_n_per_m"], float(found["amplitude_pm"]) / 1e3)
+
+
+ANALYSTS: dict[str, Callable[[_Set], Jobs]] = {
+    name: getattr(_Set, name)
+    for name in (
+        "drift",
+        "atoms",
+        "tip",
+        "herringbone",
+        "ring",
+        "peaks",
+        "band",
+        "dispersion",
+        "force",
+    )
+}
+
+
+def _resolved(frame: Frame, pixel_nm: float) -> Frame:
+    if frame.raster.pixel_nm.max() > pixel_nm:
+        raise InputError(f"It needs pixels of {pixel_nm:g} nm or less.")
+    return frame
+
+
+def _ring(frame: Frame) -> corral.Ring:
+    if (most_nm := min(*frame.raster.size_nm, 50) / 2) <= 2.5:
+        raise InputError("A ring needs a frame of more than 5 nm.")
+    near = corral.find_ring(_resolved(frame, 0.6), (2.0, most_nm))
+    if near.filled < 0.6 or (found := corral.fit_ring(frame, near)).filled < 0.75:
+        raise InputError("The frame shows no ring of atoms.")
+    return found
+
+
+def _plain(value: Any) -> Any:
+    """For JSON, with None for what is not finite."""
+    if isinstance(value, dict):
+        return {name: _plain(own) for name, own in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,142 @@
+"""A network that tells a tip's faults from how adatoms look, and from a spectrum if there is one."""
+
+import functools
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from probegym.analysts.checkpoints import finished, read_record, restore
+from probegym.analysts.stm import images
+from probegym.analysts.stm.atoms import find_atoms
+from probegym.analysts.stm.dispersion import conductance
+from probegym.kernels.stm.tip import STATES
+from probegym.physics.errors import InputError
+from probegym.physics.files import PathLike
+from probegym.physics.stm.closeup import BIASES_V, PIXELS, PLACES_NM, SIZE_NM, Look
+from probegym.physics.stm.data import Frame, Spectrum
+
+FORMAT, FORMAT_VERSION = "probegym/stm-tip-classifier", 1
+FAULTS = STATES[1:]
+_MOST_ATOMS = 32
+
+
+class Glimpse(NamedTuple):
+    """An atom's surroundings in nm; the logarithm of the forward noise over the backward; the
+    largest jump between rows; and a spectrum as in `Look`, or zeros."""
+
+    patch: Float[Array, "row column"]
+    restless: Float[Array, ""]
+    jump_nm: Float[Array, ""]
+    spectrum: Float[Array, " bias"]
+
+
+class Diagnosis(NamedTuple):
+    """The likeliest state, and the chance of each fault. Without a spectrum `dirty` is left out."""
+
+    state: str
+    chances: dict[str, float]
+
+
+class Network(nnx.Module):
+    def __init__(self, rngs: nnx.Rngs) -> None:
+        self.near = nnx.Conv(1, 12, (4, 4), 2, rngs=rngs)
+        self.far = nnx.Conv(12, 16, (3, 3), 2, rngs=rngs)
+        self.shape = nnx.Linear(16 * 8 * 8 + 8 * 8, 48, rngs=rngs)
+        self.spectrum = nnx.Linear(len(BIASES_V), 32, rngs=rngs)
+        self.mix = nnx.Linear(48 + 32 + 2, 48, rngs=rngs)
+        self.last = nnx.Linear(48, len(FAULTS), rngs=rngs)
+
+    def __call__(self, seen: Glimpse) -> Array:
+        """The logit of each fault."""
+        patch, middle = seen.patch / 0.03, slice(PIXELS // 2 - 4, PIXELS // 2 + 4)
+        around = nnx.silu(self.far(nnx.silu(self.near(jnp.arcsinh(3 * patch)[..., None]))))
+        shape = self.shape(jnp.concatenate([around.ravel(), patch[middle, middle].ravel()]))
+        spectrum = self.spectrum(4 * (seen.spectrum - seen.spectrum.mean()))
+        signs = jnp.stack([jnp.tanh(4 * seen.restless), jnp.tanh((seen.jump_nm / 0.02) ** 2)])
+        both = jnp.concatenate([nnx.silu(shape), nnx.silu(spectrum), 3 * signs])
+        return self.last(nnx.silu(self.mix(both)))
+
+
+def new_weights(seed: int = 0) -> Any:
+    return nnx.to_pure_dict(nnx.state(Network(nnx.Rngs(seed))))
+
+
+@functools.cache
+def _graph() -> Any:
+    return nnx.graphdef(nnx.eval_shape(lambda: Network(nnx.Rngs(0))))
+
+
+@jax.jit
+def logits(weights: Any, seen: Glimpse) -> Array:
+    found: Array = nnx.merge(_graph(), weights)(seen)
+    return found
+
+
+@functools.cache
+def load_weights(folder: PathLike | None = None) -> Any:
+    """What `train_tip_classifier` wrote, or else the shipped ones."""
+    shipped = resources.files("probegym.analysts.stm") / "shipped" / "tip_classifier"
+    own = finished(Path(folder or str(shipped)))
+    read_record(own, {FORMAT: FORMAT_VERSION})
+    return restore(own, "weights", jax.eval_shape(new_weights))
+
+
+def glimpse(look: Look) -> Glimpse:
+    """Of a close-up with an atom at its centre."""
+    border = (look.forward[:, :3].mean(1) + look.forward[:, -3:].mean(1)) / 2
+    jump = jnp.abs(jnp.diff(border)).max()
+    return Glimpse(look.forward - border[:, None], _restless(look[0], look[1]), jump, look.spectrum)
+
+
+def diagnose(
+    frame: Frame,
+    spectrum: Spectrum | None = None,
+    avoid: tuple[np.ndarray, float] | None = None,
+    weights: PathLike | None = None,
+) -> Diagnosis:
+    """From the median look of a frame's adatoms, leaving out those in the disc `avoid`.
+
+    A spectrum should be of the bare terrace, from −0.55 to 0.55 V or further.
+    """
+    atoms = find_atoms(frame, SIZE_NM / 2)
+    own = atoms.widths_nm < 0.85
+    if avoid is not None:
+        own &= np.hypot(*(atoms.positions_nm - avoid[0]).T) > avoid[1]
+    if not own.any() or frame.raster.pixel_nm.max() > 0.5:
+        raise InputError("Telling a tip needs a frame with an adatom, at 0.5 nm a pixel or less.")
+    square = PLACES_NM.reshape(PIXELS, PIXELS, 2) @ frame.raster.axes
+    z = images.without_plane(images.heights(frame))
+    patches = images.sampled(
+        frame, z, atoms.positions_nm[own][:_MOST_ATOMS, None, None] + square, 3
+    )
+    patch = np.median([images.without_plane(one) for one in patches], 0)
+    both = [1e9 * one for one in frame.images["z"].values()]
+    slopes = np.zeros_like(BIASES_V)
+    if spectrum is not None:
+        biases, order = spectrum["v"], spectrum["v"].argsort()
+        if biases.min() > -0.55 or biases.max() < 0.55:
+            raise InputError(
+                "Telling a dirty tip needs a spectrum from −0.55 to 0.55 V or further."
+            )
+        slopes = np.interp(BIASES_V, biases[order], conductance(spectrum)[order]).astype("f4")
+        slopes /= slopes.mean()
+    # One jump in a long frame is no sign of a restless tip.
+    jumps = np.sort(abs(images.row_jumps(both[0])))[-2]
+    seen = Glimpse(*(np.float32(v) for v in (patch, _restless(both[0], both[-1]), jumps, slopes)))  # type: ignore[arg-type]
+    odds = np.asarray(jax.nn.sigmoid(logits(load_weights(weights), seen))).tolist()
+    chances = dict(zip(FAULTS, odds[: 3 + (spectrum is not None)], strict=False))
+    worst = max(chances, key=chances.__getitem__)
+    return Diagnosis(worst if chances[worst] > 0.5 else STATES[0], chances)
+
+
+def _restless(forward: Any, backward: Any) -> Any:
+    xp = forward.__array_namespace__()
+    noise = (xp.minimum(abs(xp.diff(own, n=3, axis=1)), 0.04).mean() for own in (forward, backward))
+    there, back = (xp.log(own + 1e-9) for own in noise)
+    return there - back

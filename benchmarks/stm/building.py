@@ -1,0 +1,207 @@
+"""The protocols that move atoms: positioning one, and repairing a corral."""
+
+import dataclasses
+import math
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from probegym.analysts.stm import corral, images
+from probegym.analysts.stm.atoms import find_atoms, find_lattice
+from probegym.benchmarks.stm.measuring import PLAIN_V, QUIET, find_corral, report, resonances
+from probegym.benchmarks.stm.pilots import Pilot
+from probegym.kernels.stm.manipulation import nearest_site
+from probegym.physics.stm.area import MOVE_NM
+from probegym.physics.stm.closeup import flat_terrace
+from probegym.physics.stm.data import Frame
+from probegym.physics.stm.scenario import MATERIALS
+
+_DRAG_V, _SPEED_NM_S = 0.0005, 0.06
+_FIRST_KOHM, _LEAST_KOHM = 260.0, 42.0
+_SPACING_NM = MATERIALS["Cu(111)"].lattice_nm
+_OUTSIDE_NM = 1.6
+
+
+class Dragger:
+    """It lowers the junction's resistance for as long as atoms are left behind."""
+
+    def __init__(self, pilot: Pilot) -> None:
+        self.pilot, self.kohm = pilot, _FIRST_KOHM
+        pilot.stm.set_current_range(full_scale_na=100)
+
+    def drag(self, start_nm: np.ndarray, end_nm: np.ndarray) -> None:
+        """Go over the way again, from where the hops say the atom is, until they add up."""
+        length, hops, done_nm = math.dist(start_nm, end_nm), 0, 0.0
+        way = (end_nm - start_nm) / length
+        for _ in range(14):
+            # A first short piece tries the resistance in less time.
+            until_nm = min(length, 1.0) if hops < 2 else length
+            count = self.stroke(start_nm + done_nm * way, start_nm + until_nm * way)
+            hops += count
+            wanted = (until_nm - done_nm - 0.3) / _SPACING_NM
+            if until_nm == length and hops >= (length - 0.2) / _SPACING_NM:
+                return
+            if count < min(wanted, 8) or not count:
+                if self.kohm == _LEAST_KOHM and not count:
+                    return
+                self.kohm = max(self.kohm * (0.85 if count else 0.75), _LEAST_KOHM)
+            done_nm = float(np.clip(0.21 * hops - 0.2, 0, max(length - 0.6, 0)))
+
+    def stroke(self, start_nm: np.ndarray, end_nm: np.ndarray) -> int:
+        """Returns the number of hops."""
+        self.pilot.move(start_nm)
+        self.pilot.tunnel(_DRAG_V, 1e9 * _DRAG_V / self.kohm)
+        hops = int(self.pilot.move(end_nm, _SPEED_NM_S)["current_spikes"])
+        self.pilot.tunnel(*QUIET)
+        return hops
+
+
+def position(pilot: Pilot) -> None:
+    """Follow the atom against its neighbours, until it is on the lattice site nearest its goal."""
+    pilot.tunnel(*QUIET)
+    atoms, obstacles = pilot.atoms()
+    chosen = _movable(atoms, obstacles)
+    centre = pilot.steady(atoms[chosen] + np.divide(MOVE_NM, 2), 30)
+
+    def look() -> tuple[Frame, np.ndarray]:
+        frame = pilot.frame(centre, 26, 144, 0.25)
+        return frame, _tall_atoms(frame)
+
+    for _ in range(4):
+        if (angle := _lattice_angle(pilot, centre)) is not None:
+            break
+        pilot.condition()
+        centre = pilot.steady(centre, 30)
+    pilot.recheck(centre) if pilot.jumped else None
+    terrain = dataclasses.replace(flat_terrace(), lattice_angle=angle or 0.0)
+    first = look()[1]
+    first_offset = _offset(atoms - atoms[chosen] + centre - np.divide(MOVE_NM, 2), first, 4)
+    mine = KDTree(first).query(centre - np.divide(MOVE_NM, 2) + first_offset)[1]
+    start, fixed = first[mine], np.delete(first, mine, 0)
+    goal, place, offset = nearest_site(terrain, np.array(MOVE_NM)), start, np.zeros(2)
+    dragger = Dragger(pilot)
+    for _ in range(10):
+        dragger.drag(place, start + offset + goal)
+        frame, seen = look()
+        if (not pilot.sound(frame) or len(seen) > len(first) + 1) and pilot.recheck(centre):
+            centre = pilot.steady(centre, 30, 1)
+            frame, seen = look()
+        offset = offset + _offset(fixed + offset, seen, 3)
+        loose = seen[KDTree(fixed + offset).query(seen)[0] > 0.4] if len(fixed) else seen
+        place = (
+            loose[_off_path(loose, start + offset, start + offset + goal).argmin()]
+            if len(loose)
+            else place
+        )
+        where = {"y_nm": float(place[1]), "frame": pilot.cite(frame)[0]}
+        report(pilot, "target_site", place[0], frame, **where)
+        if math.dist(place, start + offset + goal) < 0.45 * _SPACING_NM or not len(loose):
+            return
+
+
+def repair(pilot: Pilot) -> None:
+    """Each spare goes to a point outside its site, and then straight in."""
+    ring = find_corral(pilot)
+    size_nm = 2 * ring.radius_nm + 15
+    pilot.recheck(ring.centre_nm, ring)
+    ring = ring._replace(centre_nm=pilot.steady(ring.centre_nm, size_nm))
+
+    def look(bias_v: float = QUIET[0]) -> tuple[Frame, corral.Ring, np.ndarray]:
+        pilot.tunnel(bias_v, QUIET[1])
+        frame = pilot.frame(ring.centre_nm, size_nm, 192, 0.25)
+        pilot.tunnel(*QUIET)
+        own, atoms = corral.fit_ring(frame, ring), find_atoms(frame).positions_nm
+        return frame, own, atoms[np.hypot(*(atoms - own.centre_nm).T) > own.radius_nm + 0.7]
+
+    frame, ring, spares = look(PLAIN_V)
+    gap = corral.find_gap(frame, ring)
+    beside = abs(images.heading(gap.angle + np.pi / 2) @ (spares - ring.centre_nm).T) < 5.5
+    spares = spares[beside & (images.heading(gap.angle) @ (spares - ring.centre_nm).T > 0)]
+    lacking = gap.volume_nm3 / np.median(corral.volume_nm3(frame, spares))
+    sites = gap.sites_nm(ring, int(np.clip(min(len(spares), math.floor(lacking + 0.7)), 1, None)))
+    dragger, empty = Dragger(pilot), list(range(len(sites)))
+    for _ in range(3 * len(sites)):
+        before, (frame, ring, spares) = (frame, ring), look()
+        if not empty or not len(spares):
+            break
+        seconds = frame.t_start_s - before[0].t_start_s
+        if math.dist(ring.centre_nm, before[1].centre_nm) < 0.002 * seconds:
+            pilot.compensate(*0.7 * (ring.centre_nm - before[1].centre_nm) / seconds, 0)
+        gates = ring.centre_nm + sites * (1 + _OUTSIDE_NM / ring.radius_nm)
+        atom, site = min(
+            ((a, s) for a in range(len(spares)) for s in empty),
+            key=lambda pair: _hazard(spares, pair[0], gates[pair[1]], ring),
+        )
+        dragger.drag(spares[atom], gates[site])
+        frame, ring, spares = look()
+        gate, end = (
+            ring.centre_nm + sites[site] * (1 + d / ring.radius_nm) for d in (_OUTSIDE_NM, 0)
+        )
+        if not len(spares) or (miss := KDTree(spares).query(gate))[0] > 0.5:
+            pilot.recheck(ring.centre_nm, ring)
+            continue
+        dragger.drag(spares[miss[1]], end)
+        for _ in range(3):
+            if not dragger.stroke(gate, end):
+                break
+        empty.remove(site)
+        if pilot.recheck(ring.centre_nm, ring):
+            ring = ring._replace(centre_nm=pilot.steady(ring.centre_nm, size_nm))
+    resonances(pilot, ring)
+
+
+def _tall_atoms(frame: Frame) -> np.ndarray:
+    found = find_atoms(frame)
+    narrow = found.widths_nm < 0.65
+    least = 0.6 * np.median(found.heights_nm[narrow][:3]) if narrow.any() else 0
+    return np.asarray(found.positions_nm[narrow & (found.heights_nm > least)])
+
+
+def _movable(atoms: np.ndarray, obstacles: np.ndarray) -> int:
+    """An isolated atom with a clear way, on a flat place, with neighbours to follow it by."""
+
+    def merit(index: int) -> float:
+        start, others = atoms[index], np.delete(atoms, index, 0)
+        middle = start + np.divide(MOVE_NM, 2)
+        margins = [
+            np.hypot(*(others - start).T).min(initial=9) - 3.4,
+            _off_path(others, start, start + MOVE_NM).min(initial=9) - 1.8,
+            np.hypot(*(obstacles - middle).T).min() - 8,
+        ]
+        marks = np.count_nonzero((abs(others - middle) < 11).all(1))
+        return float(100 * min(*margins, 0) + min(marks, 3) - 0.03 * np.hypot(*start))
+
+    return max(range(len(atoms)), key=merit)
+
+
+def _lattice_angle(pilot: Pilot, centre_nm: np.ndarray) -> float | None:
+    """In radians, from atomic resolution; None if the tip does not give it."""
+    frames = (pilot.frame(centre_nm, 8, 160, 0.15, way) for way in ("down", "up"))
+    down, up = (find_lattice(frame, _SPACING_NM) for frame in frames)
+    if min(down.significance, up.significance) < 7:
+        return None
+    return math.radians(down.angle_deg + ((up.angle_deg - down.angle_deg + 30) % 60 - 30) / 2)
+
+
+def _offset(expected: np.ndarray, seen: np.ndarray, reach_nm: float) -> np.ndarray:
+    """The shift, within reach, that lays the most of the expected atoms on those seen."""
+    shifts = (seen[:, None] - expected[None]).reshape(-1, 2)
+    if not len(shifts := shifts[np.hypot(*shifts.T) < reach_nm]):
+        return np.zeros(2)
+    alike = np.linalg.norm(shifts[:, None] - shifts[None], axis=2) < 0.35
+    return np.asarray(
+        np.median(shifts[alike[(alike.sum(1) - 0.1 * np.hypot(*shifts.T)).argmax()]], 0)
+    )
+
+
+def _off_path(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    way = end - start
+    along = ((points - start) @ way / max(way @ way, 1e-9)).clip(0, 1)
+    return np.asarray(np.hypot(*(points - start - along[:, None] * way).T))
+
+
+def _hazard(spares: np.ndarray, atom: int, gate_nm: np.ndarray, ring: corral.Ring) -> float:
+    """The way's length, and far more if it passes another atom or the ring."""
+    others = _off_path(np.delete(spares, atom, 0), spares[atom], gate_nm).min(initial=9)
+    rim = _off_path(ring.centre_nm[None], spares[atom], gate_nm)[0] - ring.radius_nm
+    return math.dist(spares[atom], gate_nm) + 50 * max(1 - min(others, rim), 0)

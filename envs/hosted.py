@@ -1,0 +1,116 @@
+"""Tasks whose actions have free shapes, so that a state machine on the host runs them.
+
+Their agents are Python functions that call tools, and take the place of an `Agent`'s policy.
+"""
+
+import abc
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+
+import equinox as eqx
+import numpy as np
+
+from probegym.envs.core import Instance
+from probegym.envs.records import Trace
+from probegym.envs.task import Task
+from probegym.oracle.verdict import Verdict
+from probegym.physics.errors import InputError
+
+
+class Session(abc.ABC):
+    """One episode. All but `call` and `functions` is for the experimenter, not the agent."""
+
+    task: "HostedTask"
+    calls: list[tuple[str, dict[str, Any]]]
+    """Those that were accepted and may have changed something."""
+
+    def functions(self) -> list[dict[str, Any]]:
+        """The tools, described for a language model."""
+        return [tool.function() for tool in self.task.tools]
+
+    @abc.abstractmethod
+    def call(self, name: str, /, **arguments: Any) -> Any:
+        """Use a tool. A bad name or argument raises `InputError`, and costs and changes nothing."""
+
+    @abc.abstractmethod
+    def verdict(self) -> Verdict:
+        """The grade so far."""
+
+    @abc.abstractmethod
+    def summary(self) -> dict[str, np.ndarray]:
+        """Small graded facts for results. Its `score` is the episode's."""
+
+    @abc.abstractmethod
+    def answer(self) -> list[float]:
+        """The numbers that the agent has claimed."""
+
+    def trace(self) -> Trace:
+        """The calls, from which `Script.of` plays the episode again."""
+        return {"calls": np.frombuffer(json.dumps(self.calls).encode(), np.uint8)[None]}
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """Each tool is a method too."""
+        if name == "task" or name not in (tool.name() for tool in self.task.tools):
+            raise AttributeError(f"{type(self).__name__} has no tool or attribute {name!r}")
+        return functools.partial(self.call, name)
+
+
+class Tools:
+    """What an agent holds of a session: `call`, `functions`, and each tool as a method."""
+
+    def __init__(self, session: Session) -> None:
+        self.call, self.functions = session.call, session.functions
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return functools.partial(self.call, name)
+
+
+@dataclass(frozen=True)
+class Script:
+    """`run(tools)` plays one episode. A `privileged` one gets the whole session instead."""
+
+    run: Callable[[Any], object]
+    privileged: bool = False
+
+    def __call__(self, session: Session) -> None:
+        self.run(session if self.privileged else Tools(session))
+
+    @classmethod
+    def of(cls, trace: Trace) -> Self:
+        """The script that repeats an episode."""
+        calls = json.loads(trace["calls"].tobytes())
+        return cls(lambda tools: [tools.call(name, **arguments) for name, arguments in calls])
+
+
+class HostedEnv(eqx.Module):
+    """All that an agent is built from: the task's name."""
+
+    task: str = eqx.field(static=True)
+
+    def public(self) -> Self:
+        return self
+
+
+class HostedTask(Task):
+    env: Any
+    """A `HostedEnv`."""
+
+    @abc.abstractmethod
+    def open(self, instance: Instance) -> Session: ...
+
+    def spaces(self) -> NoReturn:
+        raise InputError(
+            f"{self.name} is worked through tools whose replies have free shapes, so it has no "
+            "batched or Gymnasium form. See its suite's page of the manual."
+        )
+
+    def from_gym(self, action: Any, batch: tuple[int, ...]) -> NoReturn:
+        self.spaces()
+
+    def to_gym(self, observation: Any) -> NoReturn:
+        self.spaces()

@@ -1,0 +1,28 @@
+"""Two small fits that the judge and the analysts share."""
+
+import numpy as np
+from scipy import optimize, signal
+
+PROMINENCE = 0.08
+
+
+def fit_circle(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """The centre and radius that are nearest to the points, in the least-squares sense."""
+    middle = points.mean(0)
+    own = points - middle
+    design = np.column_stack([2 * own, np.ones(len(own))])
+    start = np.linalg.lstsq(design, (own**2).sum(1))[0][:2]
+
+    def misses(centre: np.ndarray) -> np.ndarray:
+        radii = np.hypot(*(own - centre).T)
+        return np.asarray(radii - radii.mean())
+
+    centre = optimize.leastsq(misses, start)[0]
+    return middle + centre, float(np.hypot(*(own - centre).T).mean())
+
+
+def prominent(values: np.ndarray, share: float = PROMINENCE) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the maxima whose prominence is at least a share of the range, and theirs."""
+    span = np.ptp(values) or 1.0
+    peaks, facts = signal.find_peaks(values, prominence=share * span)
+    return peaks, facts["prominences"] / span
