@@ -12,7 +12,7 @@ import pydantic
 from probegym.analysts.stem import registry as stem
 from probegym.envs.core import Env
 from probegym.envs.hosted import HostedEnv, Script
-from probegym.envs.rollout import Analyst, Policy
+from probegym.envs.rollout import Analyst
 from probegym.envs.task import Task
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.files import check_unshadowed
@@ -23,9 +23,9 @@ from probegym.physics.settings import Settings
 class Roster(NamedTuple):
     """A suite's agents, each as a `Spec` within `package`, and the names of its analysts.
 
-    `analyst(name, env)` makes an analyst, if it has any, and `saved(env, folder)` the agent of a checkpoint.
-    `paths(portrait, traces)`, if there is one, draws episodes for a report, and `replay(setup, trace)`
-    animates one. The first analyst is the default.
+    `analyst(name, env)` makes an analyst, if it has any, and `saved(env, folder)` the agent of a
+    checkpoint. `paths(portrait, traces)`, if there is one, draws episodes for a report, and
+    `replay(setup, trace)` animates one. The first analyst is the default.
     """
 
     package: str
@@ -98,10 +98,10 @@ ROSTERS = {
 class Agent(eqx.Module):
     """Where to look, and what to make of it. Without an analyst the policy declares for itself.
 
-    In a task that runs on the host, the policy is a `Script`.
+    The policy is a `rollout.Policy`, or in a task that runs on the host, a `Script`.
     """
 
-    policy: Policy | Script
+    policy: Any
     analyst: Analyst | None = None
 
 
@@ -176,7 +176,7 @@ def make_agent(agent: AgentLike, suite: str, env: Env) -> Agent:
         raise InputError(
             f"{name} needs an analyst of its own. Name it after a +, not as a setting."
         )
-    return Agent(made.policy, made.policy.equip(reader) if equips else reader)  # type: ignore[attr-defined]
+    return Agent(made.policy, made.policy.equip(reader) if equips else reader)
 
 
 def is_built_in(agent: AgentLike, suite: str) -> bool:

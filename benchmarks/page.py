@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 
 @dataclass(frozen=True)
 class Block:
-    """A heading and a paragraph, with a figure, an animation or a table whose first row is its header.
+    """A heading and a paragraph, with a figure, an animation or a table whose first row is its
+    header.
 
     `shades`, from 0 to 1, colour the table's other rows.
     """

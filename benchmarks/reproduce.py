@@ -14,6 +14,8 @@ from probegym.benchmarks.neutron import studies as neutron
 from probegym.benchmarks.neutron.training import train_shipped
 from probegym.benchmarks.report import report
 from probegym.benchmarks.stem import artefacts, navigation, studies, world_studies
+from probegym.benchmarks.stm import studies as stm
+from probegym.benchmarks.stm import training as stm_training
 from probegym.physics.errors import unknown_name
 from probegym.physics.files import write_text
 
@@ -48,6 +50,7 @@ def reproduce_grid(name: str) -> Path:
 
 def main(names: list[str]) -> None:
     tables = studies.STUDIES | world_studies.STUDIES | navigation.STUDIES | neutron.STUDIES
+    tables |= stm.STUDIES
     every = [*tables, *built_in_grids(), "training"]
     for name in names:
         if name not in every:
@@ -58,6 +61,7 @@ def main(names: list[str]) -> None:
         elif name == "training":
             artefacts.train_all(OUT)
             train_shipped(OUT)
+            stm_training.train_shipped(OUT)
         else:
             print(reproduce_grid(name), flush=True)
 

@@ -3,11 +3,13 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from ase import Atoms
 
 import probegym as pg
+from probegym.kernels.stm.tip import sharp_tip
 
 ROOT = Path(__file__).parents[1]
 GAN = ROOT / "examples/gan.cif"
@@ -50,3 +52,25 @@ def beam(*parts, source=None, **parameters):
 
 def part(name, kind, z, **arguments):
     return pg.Component(name, kind, at=(0, 0, z), **arguments)
+
+
+def calm_stm(scenario, seed=0):
+    """An experiment without drift, whose tip is good and never changes."""
+    stm = pg.Experiment(scenario, seed)
+    stm.state.tip = jax.device_get(sharp_tip(0.5, 0.08, 0.0))
+    stm.state.scanner.drift_nm_s = np.zeros(3)
+    return stm
+
+
+def place_of(stm, atom):
+    """In scan coordinates."""
+    state = stm.state
+    return state.area.atoms_nm[atom] - state.apex_nm + state.scanner.position_nm
+
+
+def look_at(stm, centre, size_nm, pixels, line_time_s=0.2, **how):
+    x, y = map(float, centre)
+    stm.scan(
+        center_x_nm=x, center_y_nm=y, size_nm=size_nm, pixels=pixels, line_time_s=line_time_s, **how
+    )
+    return stm.microscope.frames[-1].data

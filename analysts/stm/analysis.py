@@ -50,7 +50,7 @@ def analyse_stm(
     for name in only or ANALYSTS:
         for files, work in ANALYSTS[name](own):
             try:
-                found = work()
+                found = work(files)
             except InputError as error:
                 found = {"skipped": str(error)}
             findings.append({"analyst": name, "files": files} | _plain(found))
@@ -71,7 +71,7 @@ def _named(measurements: Any) -> Iterator[tuple[str, Frame | Spectrum]]:
         yield (f"#{index}", own) if in_hand else (str(own), read_measurement(own))
 
 
-Jobs = Iterator[tuple[list[str], Callable[[], Finding]]]
+Jobs = Iterator[tuple[list[str], Callable[[list[str]], Finding]]]
 
 
 class _Set:
@@ -85,7 +85,7 @@ class _Set:
 
     def each(self, work: Callable[[Frame], Finding]) -> Jobs:
         for name in self.frames:
-            yield [name], lambda name=name: work(self.topograph(name))  # type: ignore[misc]
+            yield [name], lambda names: work(self.topograph(*names))
 
     def topograph(self, name: str) -> Frame:
         frame = self.frames[name]
@@ -128,7 +128,7 @@ class _Set:
         for pair in itertools.pairwise(self.frames):
             one, other = (self.frames[name].raster for name in pair)
             if one.holds(np.array(other.center_nm)) and 0.5 < one.size_nm[0] / other.size_nm[0] < 2:
-                yield list(pair), lambda pair=pair: work(*pair)  # type: ignore[misc]
+                yield list(pair), lambda names: work(*names)
 
     def atoms(self) -> Jobs:
         def work(frame: Frame) -> Finding:
@@ -167,8 +167,8 @@ class _Set:
         for names in (own for group in self.sweeps("sts") for own in self.places(group, 0.1)):
             yield (
                 names,
-                lambda names=names: corral.find_peaks([self.spectra[n] for n in names])._asdict(),
-            )  # type: ignore[misc]
+                lambda names: corral.find_peaks([self.spectra[n] for n in names])._asdict(),
+            )
 
     def band(self) -> Jobs:
         def work(names: list[str], frame: Frame) -> Finding:
@@ -192,7 +192,7 @@ class _Set:
             ]
             if shown and len(self.places(self.sweeps("sts")[0], 0.1)) < 8:
                 name = min(shown[::-1], key=lambda k: self.frames[k].raster.pixel_nm.max())
-                yield [*names, name], lambda a=names, b=name: work(a, self.topograph(b))  # type: ignore[misc]
+                yield [*names, name], lambda a: work(a[:-1], self.topograph(a[-1]))
 
     def dispersion(self) -> Jobs:
         def work(fit: Callable[[Any], dispersion.Dispersion], data: Any) -> Finding:
@@ -202,9 +202,9 @@ class _Set:
 
         for names in self.sweeps("sts"):
             if len(self.places(names, 0.1)) >= 8:
-                yield names, lambda a=names: work(dispersion.from_spectra, map(self.spectra.get, a))  # type: ignore[misc]
+                yield names, lambda a: work(dispersion.from_spectra, map(self.spectra.get, a))
         if len(maps := [name for name, own in self.frames.items() if "didv" in own.images]) > 2:
-            yield maps, lambda: work(dispersion.from_maps, map(self.topograph, maps))
+            yield maps, lambda a: work(dispersion.from_maps, map(self.topograph, a))
 
     def force(self) -> Jobs:
         def work(names: list[str]) -> Finding:
@@ -230,7 +230,7 @@ class _Set:
             }
 
         for names in self.sweeps("zspec"):
-            yield names, lambda names=names: work(names)  # type: ignore[misc]
+            yield names, work
 
     def _sensor(self, spectrum: Spectrum) -> Sensor:
         found = {

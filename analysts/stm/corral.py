@@ -33,7 +33,7 @@ class Gap(NamedTuple):
     def sites_nm(self, ring: Ring, count: int) -> np.ndarray:
         """Of so many missing atoms, from the ring's centre."""
         along = (np.arange(count) + 0.5 - count / 2) * self.length_nm / count
-        return ring.radius_nm * images.heading(self.angle + along / ring.radius_nm)
+        return np.asarray(ring.radius_nm * images.heading(self.angle + along / ring.radius_nm))
 
 
 class Peaks(NamedTuple):

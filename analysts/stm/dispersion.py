@@ -1,13 +1,14 @@
 """A surface band's dispersion, from its standing waves beside a step."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage, optimize, special
 
 from probegym.analysts.stm import images
-from probegym.kernels.stm.surface_state import ROOT_2M
+from probegym.analysts.stm.fitting import fit
+from probegym.kernels.stm.surface_state import ROOT_2M, Band, at_step, density
 from probegym.physics.errors import InputError
 from probegym.physics.stm.data import Frame, Spectrum
 
@@ -87,7 +88,7 @@ def from_spectra(spectra: Sequence[Spectrum], edge: Edge | None = None) -> Dispe
     slopes = np.array([conductance(own) for own in spectra])
     slopes = slopes / slopes.mean(1, keepdims=True)
     if edge is not None:
-        return fit_dispersion(abs((points - edge.point_nm) @ edge.normal), biases, slopes.T)
+        return fit_step(abs((points - edge.point_nm) @ edge.normal), biases, slopes.T)
     along = (points - points.mean(0)) @ np.linalg.svd(points - points.mean(0), full_matrices=False)[
         2
     ][0]
@@ -96,7 +97,8 @@ def from_spectra(spectra: Sequence[Spectrum], edge: Edge | None = None) -> Dispe
 
 
 def from_maps(frames: Sequence[Frame]) -> Dispersion:
-    """From dI/dV maps across a step, on its wider side. Each map's own Z undoes the setpoint effect."""
+    """From dI/dV maps across a step, on its wider side. Each map's own Z undoes the setpoint
+    effect."""
     if len({round(own.bias_v, 3) for own in frames}) < 3:
         raise InputError("A dispersion needs dI/dV maps at 3 or more biases.")
     bins, profiles, side = np.arange(_NEAREST_NM, _FARTHEST_NM, 0.15), [], 0.0
@@ -122,6 +124,37 @@ def from_maps(frames: Sequence[Frame]) -> Dispersion:
     return fit_dispersion((bins[1:] - 0.075)[whole], biases, np.array(profiles)[:, whole])
 
 
+def fit_step(distances_nm: np.ndarray, biases_v: np.ndarray, slopes: np.ndarray) -> Dispersion:
+    """`fit_dispersion`, refined by gradient through the kernel of a step's standing waves.
+
+    There all biases share one phase, so the waves of other scatterers average out.
+    """
+    first, smooth = fit_dispersion(distances_nm, biases_v, slopes), _smooth(distances_nm)
+    data = distances_nm, biases_v, smooth, _ripples(slopes, smooth)
+    start = [first.bottom_mev / 1e3, first.mass, 0.006, 0.018, 0.4, np.pi, 0]
+    bounds = np.transpose([(-9, 9), (0, 9), (0, 0.2), (0, 0.5), (-2, 2), (-9, 15), (-0.5, 0.5)])
+    bottom_ev, mass = fit(_step_misses, start, *data, bounds=tuple(bounds))[0][:2].tolist()
+    return first._replace(bottom_mev=1e3 * bottom_ev, mass=mass)
+
+
+def _step_misses(p: Any, distances_nm: Any, biases_v: Any, smooth: Any, ripples: Any) -> Any:
+    band = Band(*p[:4], step_reflections=(p[4], 0), step_phases=(p[5], 0))
+    waves = at_step(band, biases_v[:, None], distances_nm[None] + p[6], 0)
+    states = density(band, biases_v[:, None], waves)
+    return (_ripples(states / states.mean(0, keepdims=True), smooth) - ripples).ravel()
+
+
+def _smooth(distances_nm: np.ndarray) -> np.ndarray:
+    """A basis of what is no wave."""
+    return np.linalg.qr(np.stack([distances_nm**n for n in (-1, 0, 1)], 1))[0]
+
+
+def _ripples(slopes: Any, smooth: Any) -> Any:
+    own = slopes / slopes.mean(1, keepdims=True)
+    along = (own[..., None] * smooth[None]).sum(1, keepdims=True)
+    return own - (along * smooth[None]).sum(2)
+
+
 def conductance(spectrum: Spectrum) -> np.ndarray:
     """The lock-in's signal, or else the slope of the current; positive, and of any scale."""
     own = spectrum["didv"] if spectrum.sweeps("didv") else np.gradient(spectrum["i"], spectrum["v"])
@@ -133,18 +166,17 @@ def conductance(spectrum: Spectrum) -> np.ndarray:
 def fit_dispersion(
     distances_nm: np.ndarray, biases_v: np.ndarray, slopes: np.ndarray
 ) -> Dispersion:
-    """`slopes` is dI/dV as [bias, distance]. Each bias has its own amplitude and phase of J₀ and Y₀,
-    and the parabola is the one along which they explain the most."""
+    """`slopes` is dI/dV as [bias, distance]. Each bias has its own amplitude and phase of J₀ and
+    Y₀, and the parabola is the one along which they explain the most."""
     if len(distances_nm) < 8:
         raise InputError("A dispersion needs 8 or more distances from the step.")
     most = np.pi / 2 / np.quantile(np.diff(np.sort(distances_nm)), 0.75).clip(0.1)
     wavenumbers = np.arange(np.pi / np.ptp(distances_nm), min(most, 6), 0.004)
-    smooth = np.linalg.qr(np.stack([distances_nm**n for n in (-1, 0, 1)], 1))[0]
+    smooth = _smooth(distances_nm)
     x = 2 * wavenumbers[:, None] * distances_nm
     waves = np.stack([special.j0(x), special.y0(x)], -1)
     basis = np.linalg.qr(waves - smooth @ (smooth.T @ waves))[0]
-    ripples = slopes / slopes.mean(1, keepdims=True)
-    ripples = ripples - ripples @ smooth @ smooth.T
+    ripples = _ripples(slopes, smooth)
     power = ((ripples @ basis) ** 2).sum(-1).T
 
     def along(bottom_ev: np.ndarray, mass: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ from probegym.analysts.stm import images
 from probegym.physics.errors import InputError
 from probegym.physics.stm.data import Frame
 
+_TALL_NM = 0.025
+
 
 class Drift(NamedTuple):
     """How the features moved, their apparent velocity, and how alike the frames are, up to 1."""
@@ -19,9 +21,14 @@ class Drift(NamedTuple):
 
 
 def measure_drift(first: Frame, second: Frame) -> Drift:
-    """By cross-correlation of their Z. Along parallel steps alone, it is poorly known."""
+    """By cross-correlation of their protrusions, or without any, of their whole Z. Along steps
+    alone it is poorly known."""
     raster, width_nm = first.raster, max(0.3, float(first.raster.pixel_nm.max()))
-    before, after = (images.detail(own, images.heights(own), width_nm) for own in (first, second))
+    both = [(own, images.heights(own)) for own in (first, second)]
+    standing = [(own, images.relief(own, z, width_nm)[0]) for own, z in both]
+    if min(relief.max() for _, relief in standing) > _TALL_NM:
+        both = standing
+    before, after = (images.detail(own, z, width_nm) for own, z in both)
     if second.raster != raster:
         points = images.places(first)
         after = images.sampled(second, after, points, 3) * second.raster.holds(points)

@@ -79,9 +79,9 @@ def invert(own: Curve, sensor: Sensor, smooth_nm: float = 0.02) -> tuple[np.ndar
     order = own.z_nm.argsort()
     bins = np.round((own.z_nm[order] - z[0]) / (z[1] - z[0])).astype(int)
     counts = np.bincount(bins)
-    means = (np.bincount(bins, v[order])[counts > 0] / counts[counts > 0] for v in own)
+    at, means = (np.bincount(bins, v[order])[counts > 0] / counts[counts > 0] for v in own)
     width = int(np.clip(smooth_nm / (z[1] - z[0]), 5, _GRID // 4)) | 1
-    shift = signal.savgol_filter(np.interp(z, *means), width, 3)
+    shift = signal.savgol_filter(np.interp(z, at, means), width, 3)
     return z, np.asarray(_inverted(z - z[0], shift, sensor), float)
 
 
@@ -100,7 +100,7 @@ def _morse(p: Any) -> Morse:
 
 
 def _shift_misses(p: Any, sensor: Sensor, z_nm: Any, shift_hz: Any, used: Any) -> Any:
-    return (frequency_shift(_morse(p), z_nm, sensor) + p[3] - shift_hz) * used
+    return (frequency_shift(_morse(p).__call__, z_nm, sensor) + p[3] - shift_hz) * used
 
 
 def _force_misses(p: Any, z_nm: Any, force_pn: Any) -> Any:
@@ -114,7 +114,7 @@ def _start(z_nm: np.ndarray, values: np.ndarray, response: Any) -> list[float]:
         u = np.exp(-rate * z_nm)
         design = np.stack([-response(rate) * u, response(2 * rate) * u**2, np.ones_like(u)], 1)
         pull, push, level = np.linalg.lstsq(design, values)[0]
-        miss = np.linalg.norm(design @ (pull, push, level) - values)
+        miss = float(np.linalg.norm(design @ (pull, push, level) - values))
         if pull > 0 and push > 0 and miss < best:
             depth = pull**2 / push / (2 * rate * PN_NM_PER_MEV)
             best, found = (

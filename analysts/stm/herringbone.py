@@ -16,8 +16,8 @@ _MOST_WINDOWS = 12
 
 
 class Stripes(NamedTuple):
-    """In a window about `point_nm`. `direction_deg` is the mean of the two arms', anticlockwise from
-    +x, and `period_nm` is across one arm. `explained` is the fit's share of the variance."""
+    """In a window about `point_nm`. `direction_deg` is the mean of the two arms', anticlockwise
+    from +x, and `period_nm` is across one arm. `explained` is the fit's share of the variance."""
 
     point_nm: np.ndarray
     direction_deg: float
@@ -28,7 +28,8 @@ class Stripes(NamedTuple):
 
 
 def find_stripes(frame: Frame) -> list[Stripes]:
-    """A fit in each of some overlapping 64 nm windows, the best first. Steps and defects are masked.
+    """A fit in each of some overlapping 64 nm windows, the best first. Steps and defects are
+    masked.
 
     A window across a domain wall explains little.
     """

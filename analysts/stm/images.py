@@ -68,7 +68,7 @@ def smoothed(
 def detail(frame: Frame, image: np.ndarray, width_nm: float) -> np.ndarray:
     """A band-pass about features of this width, which no plane gets through."""
     plane = without_plane(image)
-    return smoothed(frame, plane, width_nm) - smoothed(frame, plane, 2 * width_nm)
+    return np.asarray(smoothed(frame, plane, width_nm) - smoothed(frame, plane, 2 * width_nm))
 
 
 def without_plane(image: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A network that tells a tip's faults from how adatoms look, and from a spectrum if there is one."""
+"""A network that tells a tip's faults from how adatoms look, and from a spectrum."""
 
 import functools
 from importlib import resources
@@ -79,7 +79,7 @@ def logits(weights: Any, seen: Glimpse) -> Array:
 
 
 @functools.cache
-def load_weights(folder: PathLike | None = None) -> Any:
+def load_weights(folder: str = "") -> Any:
     """What `train_tip_classifier` wrote, or else the shipped ones."""
     shipped = resources.files("probegym.analysts.stm") / "shipped" / "tip_classifier"
     own = finished(Path(folder or str(shipped)))
@@ -129,7 +129,7 @@ def diagnose(
     # One jump in a long frame is no sign of a restless tip.
     jumps = np.sort(abs(images.row_jumps(both[0])))[-2]
     seen = Glimpse(*(np.float32(v) for v in (patch, _restless(both[0], both[-1]), jumps, slopes)))  # type: ignore[arg-type]
-    odds = np.asarray(jax.nn.sigmoid(logits(load_weights(weights), seen))).tolist()
+    odds = np.asarray(jax.nn.sigmoid(logits(load_weights(str(weights or "")), seen))).tolist()
     chances = dict(zip(FAULTS, odds[: 3 + (spectrum is not None)], strict=False))
     worst = max(chances, key=chances.__getitem__)
     return Diagnosis(worst if chances[worst] > 0.5 else STATES[0], chances)

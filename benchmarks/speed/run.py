@@ -2,18 +2,22 @@
 
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
 
-from probegym.benchmarks.speed import neutron, stem, stem_episodes
+from probegym.benchmarks.speed import neutron, stem, stem_episodes, stm
 from probegym.benchmarks.speed.worker import Comparison
 from probegym.oracle.verdict import Verdict
 from probegym.physics.errors import unknown_name
 from probegym.physics.executor import Progress
 
-SUITES = {"stem": stem.COMPARISONS | stem_episodes.COMPARISONS, "neutron": neutron.COMPARISONS}
+SUITES: dict[str, Mapping[str, Callable[[bool], Comparison]]] = {
+    "stem": stem.COMPARISONS | stem_episodes.COMPARISONS,
+    "stm": stm.COMPARISONS,
+    "neutron": neutron.COMPARISONS,
+}
 
 
 @dataclass(frozen=True)

@@ -57,10 +57,20 @@ class Dragger:
 
 
 def position(pilot: Pilot) -> None:
-    """Follow the atom against its neighbours, until it is on the lattice site nearest its goal."""
+    """If the atom is picked up, another is sought, far enough away that it was no bystander."""
     pilot.tunnel(*QUIET)
     atoms, obstacles = pilot.atoms()
-    chosen = _movable(atoms, obstacles)
+    if (lost := _place(pilot, atoms, _movable(atoms, obstacles))) is not None:
+        atoms, obstacles = Pilot.atoms(pilot)
+        fence = lost + np.vstack([r * images.heading(np.arange(0, 6.3, 0.3)) for r in (3, 8)])
+        _place(pilot, atoms, _movable(atoms, np.vstack([obstacles, fence])))
+
+
+def _place(pilot: Pilot, atoms: np.ndarray, chosen: int) -> np.ndarray | None:
+    """Follow an atom against its neighbours, until it is on the lattice site nearest its goal.
+
+    Returns where it was lost, if it was.
+    """
     centre = pilot.steady(atoms[chosen] + np.divide(MOVE_NM, 2), 30)
 
     def look() -> tuple[Frame, np.ndarray]:
@@ -72,9 +82,10 @@ def position(pilot: Pilot) -> None:
             break
         pilot.condition()
         centre = pilot.steady(centre, 30)
-    pilot.recheck(centre) if pilot.jumped else None
+    if pilot.jumped and pilot.recheck(centre):
+        centre = pilot.steady(centre, 30, 1)
     terrain = dataclasses.replace(flat_terrace(), lattice_angle=angle or 0.0)
-    first = look()[1]
+    frame, first = look()
     first_offset = _offset(atoms - atoms[chosen] + centre - np.divide(MOVE_NM, 2), first, 4)
     mine = KDTree(first).query(centre - np.divide(MOVE_NM, 2) + first_offset)[1]
     start, fixed = first[mine], np.delete(first, mine, 0)
@@ -82,21 +93,22 @@ def position(pilot: Pilot) -> None:
     dragger = Dragger(pilot)
     for _ in range(10):
         dragger.drag(place, start + offset + goal)
-        frame, seen = look()
+        last_s, (frame, seen) = frame.t_start_s, look()
         if (not pilot.sound(frame) or len(seen) > len(first) + 1) and pilot.recheck(centre):
             centre = pilot.steady(centre, 30, 1)
             frame, seen = look()
-        offset = offset + _offset(fixed + offset, seen, 3)
+        offset = offset + (shift := _offset(fixed + offset, seen, 3))
+        pilot.follow(shift, frame.t_start_s - last_s)
         loose = seen[KDTree(fixed + offset).query(seen)[0] > 0.4] if len(fixed) else seen
-        place = (
-            loose[_off_path(loose, start + offset, start + offset + goal).argmin()]
-            if len(loose)
-            else place
-        )
+        off_path = _off_path(loose, start + offset, start + offset + goal)
+        if off_path.min(initial=9) > 1.2:
+            return np.asarray(place)
+        place = loose[off_path.argmin()]
         where = {"y_nm": float(place[1]), "frame": pilot.cite(frame)[0]}
         report(pilot, "target_site", place[0], frame, **where)
-        if math.dist(place, start + offset + goal) < 0.45 * _SPACING_NM or not len(loose):
-            return
+        if math.dist(place, start + offset + goal) < 0.45 * _SPACING_NM:
+            break
+    return None
 
 
 def repair(pilot: Pilot) -> None:
@@ -124,9 +136,7 @@ def repair(pilot: Pilot) -> None:
         before, (frame, ring, spares) = (frame, ring), look()
         if not empty or not len(spares):
             break
-        seconds = frame.t_start_s - before[0].t_start_s
-        if math.dist(ring.centre_nm, before[1].centre_nm) < 0.002 * seconds:
-            pilot.compensate(*0.7 * (ring.centre_nm - before[1].centre_nm) / seconds, 0)
+        pilot.follow(ring.centre_nm - before[1].centre_nm, frame.t_start_s - before[0].t_start_s)
         gates = ring.centre_nm + sites * (1 + _OUTSIDE_NM / ring.radius_nm)
         atom, site = min(
             ((a, s) for a in range(len(spares)) for s in empty),
@@ -163,7 +173,7 @@ def _movable(atoms: np.ndarray, obstacles: np.ndarray) -> int:
     def merit(index: int) -> float:
         start, others = atoms[index], np.delete(atoms, index, 0)
         middle = start + np.divide(MOVE_NM, 2)
-        margins = [
+        margins: list[float] = [
             np.hypot(*(others - start).T).min(initial=9) - 3.4,
             _off_path(others, start, start + MOVE_NM).min(initial=9) - 1.8,
             np.hypot(*(obstacles - middle).T).min() - 8,
@@ -204,4 +214,4 @@ def _hazard(spares: np.ndarray, atom: int, gate_nm: np.ndarray, ring: corral.Rin
     """The way's length, and far more if it passes another atom or the ring."""
     others = _off_path(np.delete(spares, atom, 0), spares[atom], gate_nm).min(initial=9)
     rim = _off_path(ring.centre_nm[None], spares[atom], gate_nm)[0] - ring.radius_nm
-    return math.dist(spares[atom], gate_nm) + 50 * max(1 - min(others, rim), 0)
+    return math.dist(spares[atom], gate_nm) + 50 * max(1 - float(min(others, rim)), 0)

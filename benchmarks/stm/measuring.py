@@ -1,7 +1,7 @@
 """The protocols that only measure: herringbone, standing waves, corral and force."""
 
 import itertools
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 from scipy import signal
@@ -21,7 +21,7 @@ PLAIN_V = -2.0
 _AMPLITUDE_PM, _FAR_NM = 100, 0.75
 
 
-def report(pilot: Pilot, claim: str, value: float, *data: Any, **more: Any) -> None:
+def report(pilot: Pilot, claim: str, value: SupportsFloat, *data: Any, **more: Any) -> None:
     pilot.stm.report_result(claim_id=claim, value=float(value), evidence=pilot.cite(*data), **more)
 
 
@@ -73,7 +73,7 @@ def standing_waves(pilot: Pilot) -> None:
     distances = np.linspace(1, np.clip(0.7 * room_nm, 6, 12), 40)
     pilot.stm.set_current_range(full_scale_na=100)
     pilot.tunnel(0.3, 500)
-    how = {"v_start": -0.52, "v_end": 0.3, "points": 96, "integration_ms": 30}
+    how = {"v_start": -0.52, "v_end": 0.3, "points": 96, "integration_ms": 60}
     spectra = [
         pilot.sweep("sts", edge.point_nm + d * away, **how)
         for d in (*distances[::2], *distances[::-2])
@@ -176,12 +176,11 @@ def forces(pilot: Pilot, inverted: bool = False) -> None:
         )
         if signal.savgol_filter(trial["df"], 15, 2).argmin() < 60 - 15:
             break
-    seen_s = None
+    seen_s = -np.inf
     for _ in range(10):
         before, centre = centre, find()
         now_s = pilot.stm.status()["instrument_time_s"]
-        if seen_s is not None and np.hypot(*(centre - before)) < 0.06:
-            pilot.compensate(*0.7 * (centre - before) / (now_s - seen_s), 0)
+        pilot.follow(centre - before, now_s - seen_s)
         seen_s, side = now_s, np.array([2.5, 0])
         pilot.move(centre)
         top_nm, cycle = pilot.stm.status()["z_nm"] + _FAR_NM, []

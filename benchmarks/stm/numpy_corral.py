@@ -19,7 +19,7 @@ _POINTS, _ENERGIES = 256, 8
 def ring(count: int = 48, radius_nm: float = 7.13) -> np.ndarray:
     """By default, the corral of Crommie et al., Science 262, 218 (1993)."""
     angles = 2 * np.pi * np.arange(count) / count
-    return radius_nm * np.stack([np.cos(angles), np.sin(angles)], 1)
+    return np.asarray(radius_nm * np.stack([np.cos(angles), np.sin(angles)], 1))
 
 
 def corral_map(band: Any, energies: np.ndarray, atoms: np.ndarray, points: np.ndarray) -> Any:

@@ -35,7 +35,13 @@ class Pilot:
         return [self.cited[id(own)] for own in data]
 
     def frame(
-        self, centre_nm: Any, size_nm: float, pixels: int, line_s: float, direction: str = "down"
+        self,
+        centre_nm: Any,
+        size_nm: float,
+        pixels: int,
+        line_s: float,
+        direction: str = "down",
+        tries: int = 3,
     ) -> Frame:
         """Its Z, with the feedback's lag taken out of its coordinates. It is taken again, twice at
         most, if the tip changed, and `jumped` then says so."""
@@ -44,7 +50,7 @@ class Pilot:
         )
         x, y = map(float, centre_nm)
         how = {"size_nm": size_nm, "pixels": pixels, "line_time_s": line_s, "direction": direction}
-        for _ in range(3):
+        for _ in range(tries):
             name = self.stm.scan(center_x_nm=x, center_y_nm=y, **how)["cite"]
             replies = {
                 way: self.stm.frame_values(frame=name, direction=way, max_size=256)
@@ -76,7 +82,8 @@ class Pilot:
             self.stm.call(name, **arguments)
 
     def condition(self) -> None:
-        """Gentle pokes, well aside. Each cleans and calms, and enough of them leave one sharp apex."""
+        """Gentle pokes, well aside. Each cleans and calms, and enough of them leave one sharp
+        apex."""
         home = np.array(self.stm.status()["tip_nm"])
         away = home / np.hypot(*home) if home.any() else np.array([1.0, 0.0])
         self.move(home + _ASIDE_NM * away)
@@ -136,6 +143,11 @@ class Pilot:
             if not number:
                 self.stm.wait(seconds=_CREEP_S)
         return centre_nm
+
+    def follow(self, shift_nm: np.ndarray, seconds: float) -> None:
+        """Cancel most of what drift is left, unless a change of the tip may have made the shift."""
+        if not self.jumped and np.hypot(*shift_nm) < 0.002 * seconds:
+            self.compensate(*0.7 * shift_nm / seconds, 0)
 
     def level(self, at_nm: np.ndarray) -> None:
         """Cancel the drift of Z, at a flat place."""

@@ -138,9 +138,11 @@ def _whereabouts(seen: Any) -> tuple[Array, Array, Array]:
 
 
 def _stroke(start_nm: Array, end_nm: Array, resistance_kohm: Any, speed_nm_s: Any) -> Stroke:
-    ends = (own.clip(-manipulation.REACH_NM, manipulation.REACH_NM) for own in (start_nm, end_nm))
+    start, end = (
+        own.clip(-manipulation.REACH_NM, manipulation.REACH_NM) for own in (start_nm, end_nm)
+    )
     resistance = jnp.clip(resistance_kohm, *manipulation.RESISTANCES_KOHM)
-    return Stroke(*ends, resistance, jnp.clip(speed_nm_s, *manipulation.SPEEDS_NM_S))
+    return Stroke(start, end, resistance, jnp.clip(speed_nm_s, *manipulation.SPEEDS_NM_S))
 
 
 def _pulses_then_pokes(
@@ -152,7 +154,7 @@ def _pulses_then_pokes(
 
 class _Ladder(eqx.Module):
     def initial(self, key: Array) -> Array:
-        return jnp.float32(math.inf)
+        return jnp.asarray(jnp.float32(math.inf))
 
     def __call__(self, kohm: Array, seen: Any, findings: Any, key: Array) -> tuple[Array, Stroke]:
         kohm = jnp.minimum(kohm * jnp.where(seen["hops"] > 5, 1, 0.8), 400)

@@ -1,4 +1,5 @@
-"""The agents of the six scenarios. Both run the same protocols, and report only what they measure."""
+"""The agents of the six scenarios. Both run the same protocols, and report only what they
+measure."""
 
 import contextlib
 import functools

@@ -82,7 +82,8 @@ def _moments(stm: Experiment, calls: Calls) -> Iterator[_Moment]:
             continue
         words = ", ".join(f"{k} {v:.3g}" for k, v in arguments.items() if isinstance(v, float))
         hops = f", {reply['current_spikes']} hops" if name == "move_tip" else ""
-        frame, spectrum = (own[-1].data if own else None for own in (scope.frames, scope.spectra))
+        last: list[Any] = [own[-1].data if own else None for own in (scope.frames, scope.spectra)]
+        frame, spectrum = last
         atoms = state.area.atoms_nm[state.area.present] - state.apex_nm + state.scanner.position_nm
         way = np.stack(
             [start if name == "move_tip" else state.scanner.position_nm, state.scanner.position_nm]
@@ -91,14 +92,15 @@ def _moments(stm: Experiment, calls: Calls) -> Iterator[_Moment]:
             yield held
         held = _Moment(
             name, f"{state.clock_s:,.0f} s: {name}{hops}\n{words}", frame, spectrum, atoms, way
-        )  # type: ignore[arg-type]
+        )
     if held is not None:
         yield held
 
 
 def _gif(moments: list[_Moment]) -> bytes:
     figure = Figure((8.4, 4.4), dpi=90)
-    canvas, left = FigureCanvasAgg(figure), figure.add_axes((0.08, 0.11, 0.39, 0.745))
+    canvas: Any = FigureCanvasAgg(figure)
+    left = figure.add_axes((0.08, 0.11, 0.39, 0.745))
     right, pictures = figure.add_axes((0.57, 0.11, 0.41, 0.745)), []
     image = left.imshow([[0.0]], "afmhot")
     (atoms,) = left.plot([], [], "o", mfc="none", mec="#4fc3f7", ms=5, mew=0.7)

@@ -46,7 +46,8 @@ class Reply(dict[str, Any]):
 class Experiment(Session):
     """A scenario on the full microscope. Each tool is a method, or else goes through `call`.
 
-    With `out`, a new folder, the episode is recorded as it goes. Leaving a `with` block finishes it.
+    With `out`, a new folder, the episode is recorded as it goes. Leaving a `with` block finishes
+    it.
     """
 
     evidence: Literal["required", "granted"] = "required"

@@ -46,7 +46,7 @@ class ManipulationEnv(TrialEnv):
 
     def valid(self, action: Stroke) -> Array:
         ranges = [(-REACH_NM, REACH_NM)] * 2 + [RESISTANCES_KOHM, SPEEDS_NM_S]
-        pairs = zip(vars(action).values(), np.float32(ranges), strict=True)  # type: ignore[arg-type]
+        pairs = zip(vars(action).values(), np.array(ranges, np.float32), strict=True)
         return jnp.stack([((own >= low) & (own <= high)).all() for own, (low, high) in pairs]).all()
 
     def acted(self, trial: Trial, action: Stroke, key: Array) -> tuple[Any, Array, Array]:

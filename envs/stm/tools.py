@@ -83,7 +83,8 @@ class MoveTip(Call):
 
 
 class Pulse(Call):
-    """Apply a bias pulse, in its width + 2.55 s. From 2.5 V it remakes the tip and throws debris."""
+    """Apply a bias pulse, in its width + 2.55 s. From 2.5 V it remakes the tip and throws
+    debris."""
 
     bias_v: Volts
     width_ms: float = Field(default=50, ge=0.1, le=5000)

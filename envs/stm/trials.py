@@ -49,7 +49,8 @@ class TrialEnv(Env):
 
     @abc.abstractmethod
     def acted(self, trial: Trial, action: Any, key: Array) -> tuple[Any, Array, Array]:
-        """The hidden state after a valid action, the seconds it took, and whether it is the last."""
+        """The hidden state after a valid action, the seconds it took, and whether it is the
+        last."""
 
     @abc.abstractmethod
     def valid(self, action: Any) -> Array: ...
@@ -94,7 +95,7 @@ class TrialEnv(Env):
         return Spent(state.seconds)
 
     def score(self, state: Trial) -> Array:
-        return jnp.float32(self.passes(state))
+        return jnp.asarray(jnp.float32(self.passes(state)))
 
     def summary(self, state: Trial) -> dict[str, Array]:
         return {
@@ -130,9 +131,11 @@ class TrialTask(Task):
     def spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         shapes = jax.eval_shape(lambda own: self.env.reset(own, own.key)[1], make_instance(self))
         most = float(np.finfo(np.float32).max)
-        seen = {name: Box(-most, most, own.shape) for name, own in shapes.items()}
+        seen: dict[str, gymnasium.Space[Any]] = {
+            name: Box(-most, most, own.shape) for name, own in shapes.items()
+        }
         seen["steps_left"] = Box(0, self.env.longest, (), np.int32)
-        return gymnasium.spaces.Dict(dict(seen)), gymnasium.spaces.Dict(self.action_spaces)
+        return gymnasium.spaces.Dict(seen), gymnasium.spaces.Dict(self.action_spaces)
 
     def from_gym(self, action: Any, batch: tuple[int, ...]) -> Any:
         if not isinstance(action, Mapping) or set(action) != set(self.action_spaces):

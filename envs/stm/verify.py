@@ -51,8 +51,8 @@ class Verification:
         lines = [f"{self.task}: verified, {self.calls} calls and {self.files} files."]
         if not self.exact:
             lines.append(
-                f"The hashes differ here ({'; '.join(self.environment) or 'another build'}), so the "
-                f"stored data were compared with the replay's. They agree to "
+                f"The hashes differ here ({'; '.join(self.environment) or 'another build'}), so "
+                f"the stored data were compared with the replay's. They agree to "
                 f"{self.largest_gap:.1g} of their size, where {TOLERANCE:g} is allowed."
             )
         ending = "The episode" if self.finished else "The episode was cut off. So far it"
@@ -114,8 +114,8 @@ def _verify(folder: Path, head: dict[str, Any], lines: list[dict[str, Any]]) -> 
         wanted = {"i": number, "t0_s": start_s, "t1_s": replay.state.clock_s, "result": result}
         compare(where, {name: line[name] for name in wanted}, wanted)
         if line["kind"] == "act" and "file" in result:
-            own = replay.microscope.frames if "frame" in result else replay.microscope.spectra
-            _compare_file(found, folder / DATA / result["file"], line["sha256"], own[-1].data)
+            kept = replay.microscope.frames if "frame" in result else replay.microscope.spectra
+            _compare_file(found, folder / DATA / result["file"], line["sha256"], kept[-1].data)
         found.calls += 1
 
     events, found.passed = _json(folder / EVENTS), replay.verdict().passed
@@ -131,8 +131,8 @@ def _verify(folder: Path, head: dict[str, Any], lines: list[dict[str, Any]]) -> 
         compare(EPISODE, {name: head[name] for name in outcome}, outcome)
         sums = {name: journal.file_hash(folder / name) for name in (ACTIONS, EVENTS, REPORT)}
         files = {line["result"]["file"]: line["sha256"] for line in lines if "sha256" in line}
-        for name, own in (sums | {DATA: files}).items():
-            if head["sha256"][name] != own:
+        for name, digest in (sums | {DATA: files}).items():
+            if head["sha256"][name] != digest:
                 found.faults.append(f"{name} does not have its hash in {EPISODE}")
     elif "verdict" in head:
         found.faults.append(f"{EPISODE} has a verdict, but is not finished")

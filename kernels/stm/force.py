@@ -86,7 +86,7 @@ def constant_shift_height(
     between 20 nm above `lowest_nm` and there."""
 
     def miss(z_nm: Array) -> Array:
-        return frequency_shift(force, z_nm, sensor) - shift_hz
+        return jnp.asarray(frequency_shift(force, z_nm, sensor) - shift_hz)
 
     grid = jax.lax.stop_gradient(lowest_nm + 20 * jnp.linspace(1, 0, 512) ** 3)
     misses = miss(grid)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.polynomial import legendre
 
 from probegym.kernels.stm import surface_state
 from probegym.kernels.stm import tip as tips
@@ -89,7 +90,7 @@ class Nodes(NamedTuple):
 
 
 def gauss(count: int) -> Nodes:
-    return Nodes(*np.polynomial.legendre.leggauss(count))
+    return Nodes(*legendre.leggauss(count))  # type: ignore[no-untyped-call]
 
 
 def half_circle(count: int) -> Nodes:

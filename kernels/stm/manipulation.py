@@ -29,7 +29,8 @@ class Grip(NamedTuple):
 
 
 class Atoms(NamedTuple):
-    """`held` are within the tip's reach, and `left` have slipped from it since they came into it."""
+    """`held` are within the tip's reach, and `left` have slipped from it since they came into
+    it."""
 
     positions_nm: Float[Array, "atom 2"]
     present: Bool[Array, " atom"]
@@ -78,8 +79,9 @@ def drag(
     """Walk a path that has one point more than steps. Returns also whether the tip is loaded.
 
     An atom that the tip has left 0.6 spacings behind hops to the free neighbour nearest the apex,
-    with the chance 1/[(1 + (R/Rth)⁸)(1 + (v/vmax)²)], or else stays behind. Every apex grips, and of
-    several atoms the nearest goes first. Steps and `debris`, rows as a `Surface`'s bumps, block it.
+    with the chance 1/[(1 + (R/Rth)⁸)(1 + (v/vmax)²)], or else stays behind. Every apex grips, and
+    of several atoms the nearest goes first. Steps and `debris`, rows as a `Surface`'s bumps, block
+    it.
     """
     angles = terrain.lattice_angle + np.arange(6) * (math.pi / 3)
     hops = terrain.lattice_nm * jnp.stack([jnp.cos(angles), jnp.sin(angles)], 1)

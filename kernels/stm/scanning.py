@@ -1,4 +1,4 @@
-"""Constant-current imaging: the height that a tip of many apexes seeks, and the loop that follows."""
+"""Constant-current imaging: the height that a tip seeks, and the loop that follows."""
 
 import math
 from typing import NamedTuple
@@ -38,8 +38,8 @@ def sought(
 ) -> tuple[Array, Array]:
     """The height ln Σ wⱼ (1 + f⟨S⟩) exp(2κ(h(r + rⱼ) + zⱼ)) / 2κ, and (dI/dV)/I there in 1/V.
 
-    `slope` is that of a `Window`, and `sums` its weights·S under each apex. Since the feedback holds
-    I, a wave at any energy of the window shows in dI/dV: that is the setpoint effect.
+    `slope` is that of a `Window`, and `sums` its weights·S under each apex. Since the feedback
+    holds I, a wave at any energy of the window shows in dI/dV: that is the setpoint effect.
     """
     decay, blur, apexes = 2 * junction.kappa, blur_of(junction), junction.tip.apexes
 
@@ -75,7 +75,8 @@ def follow(
     loop: Loop | None = None,
     kappa: Number = 0.0,
 ) -> Array:
-    """A signal in the order of its acquisition, blurred by one pixel, and then followed by the loop.
+    """A signal in the order of its acquisition, blurred by one pixel, and then followed by the
+    loop.
 
     It is taken as periodic, which a line and its retrace are.
     """
@@ -99,7 +100,8 @@ def constant_current(
 ) -> tuple[Array, Array, Array]:
     """A noiseless scan of lines that each run out and back: the tip's height less the gap, the
     current over its setpoint, and dI/dV over the setpoint. Each is [line, pixel]."""
-    points, slope, sums = lines.reshape(-1, 2), 0.0, None
+    slope: Number = 0.0
+    points, sums = lines.reshape(-1, 2), None
     if standing is not None:
         under = (points[None] + junction.tip.apexes[:, None, :2]).reshape(-1, 2)
         slope, sums = standing[2].slope, waves.summed(*standing, under)

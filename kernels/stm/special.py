@@ -9,6 +9,7 @@ float32 under 2e-6 plus what the rounding of x itself causes.
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -48,8 +49,8 @@ def struve(x: Array) -> Array:
 def _polynomial(name: str, x: Array) -> Array:
     near = name in _SERIES
     place = x * x * (2 / _JOIN**2) - 1 if near else 2 * _JOIN / x - 1
-    value, *lower = _coefficients(name, x.dtype.itemsize)
-    for coefficient in lower:
+    value: Any = 0.0
+    for coefficient in _coefficients(name, x.dtype.itemsize):
         value = value * place + coefficient
     return jnp.asarray(value)
 
@@ -58,10 +59,10 @@ def _polynomial(name: str, x: Array) -> Array:
 def _coefficients(name: str, size: int) -> list[float]:
     """Highest first, in a variable that runs from −1 to 1."""
 
-    def exact(place: np.ndarray) -> np.ndarray:
+    def exact(place: Any) -> Any:
         if name in _SERIES:
             quarter = _JOIN**2 * (place + 1) / 8
-            return np.sum([_SERIES[name](n) * (-quarter) ** n for n in range(30)], 0)  # type: ignore[no-any-return]
+            return np.sum([_SERIES[name](n) * (-quarter) ** n for n in range(30)], 0)
         return _INTEGRALS[name]((place + 1) / (2 * _JOIN))
 
     degree = _DEGREES[size][name not in _SERIES] + (name == "struve_far") * 3

@@ -108,7 +108,9 @@ def domain(herringbone: Herringbone, points: Points) -> tuple[Array, Array]:
 def zigzag(along_nm: Array, chevron_nm: Number, arm_angle: Number) -> Array:
     """A triangle wave of slope ±tan(arm_angle)."""
     turns = along_nm / chevron_nm
-    return (jnp.abs(turns - jnp.floor(turns + 0.5)) - 0.25) * chevron_nm * jnp.tan(arm_angle)
+    return jnp.asarray(
+        (jnp.abs(turns - jnp.floor(turns + 0.5)) - 0.25) * chevron_nm * jnp.tan(arm_angle)
+    )
 
 
 def stripes(herringbone: Herringbone, points: Points, blur_nm: Number) -> Array:
@@ -144,7 +146,7 @@ def ground(surface: Surface, points: Points, blur_nm: Number) -> Array:
     def bump(row: Array) -> Array:
         variance = row[3] ** 2 + blur_nm**2
         squares = (x - row[0]) ** 2 + (y - row[1]) ** 2
-        return row[2] * row[3] ** 2 / variance * jnp.exp(squares * (-0.5 / variance))
+        return jnp.asarray(row[2] * row[3] ** 2 / variance * jnp.exp(squares * (-0.5 / variance)))
 
     bumps = surface.bumps
     wanted = (bumps[:, 2] != 0) & near(

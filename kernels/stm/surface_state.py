@@ -5,13 +5,15 @@ Crommie et al., Nature 363, 524 (1993) and Heller et al., Nature 369, 464 (1994)
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.scipy import linalg
 from jaxtyping import Array, Bool, Complex, Float
 
+from probegym.kernels.batching import in_turn
 from probegym.kernels.stm.special import bessel, struve
 from probegym.kernels.trigonometry import Number
 
@@ -56,7 +58,7 @@ def _width_ev(band: Band, energy_ev: Array) -> Array:
 
 def wave(band: Band, energy_ev: Array) -> Wave:
     """k = √(2m*(E − E₀))/ħ, and the coherence length L = ħ²k/(m*Γ)."""
-    above = energy_ev - band.bottom_ev
+    above = jnp.asarray(energy_ev - band.bottom_ev)
     k = ROOT_2M * jnp.sqrt(band.mass * jnp.where(above > 1e-7, above, 1))
     decay = band.mass * _width_ev(band, energy_ev) * ROOT_2M**2 / (2 * k)
     return Wave(k, decay, (above > 1e-7).astype(k.dtype))
@@ -65,12 +67,14 @@ def wave(band: Band, energy_ev: Array) -> Wave:
 def band_density(band: Band, energy_ev: Array) -> Array:
     """h · onset(E): the band's states on a clean terrace, where the bulk has 1."""
     width = jnp.hypot(_width_ev(band, energy_ev), 3.5 * _BOLTZMANN_EV * band.temperature_k)
-    return band.weight * (0.5 + jnp.arctan(2 * (energy_ev - band.bottom_ev) / width) / jnp.pi)
+    return jnp.asarray(
+        band.weight * (0.5 + jnp.arctan(2 * (energy_ev - band.bottom_ev) / width) / jnp.pi)
+    )
 
 
 def density(band: Band, energy_ev: Array, scattered: Number = 0.0) -> Array:
     """ρ, given S."""
-    return 1 + band_density(band, energy_ev) * (1 + scattered)
+    return jnp.asarray(1 + band_density(band, energy_ev) * (1 + scattered))
 
 
 def resolved(band: Band, energy_ev: Array, width_nm: Number) -> Array:
@@ -83,7 +87,9 @@ def at_step(band: Band, energy_ev: Array, distance_nm: Array, side: int) -> Arra
     own, phase = wave(band, energy_ev), band.step_phases[side]
     x = jnp.maximum(2 * own.k * distance_nm, 1e-6)
     shape = jnp.cos(phase) * bessel(x)[0] + jnp.sin(phase) * struve(x)
-    return own.open * band.step_reflections[side] * shape * jnp.exp(-2 * distance_nm * own.decay)
+    return jnp.asarray(
+        own.open * band.step_reflections[side] * shape * jnp.exp(-2 * distance_nm * own.decay)
+    )
 
 
 def at_atom(band: Band, energy_ev: Array, distance_nm: Array) -> Array:
@@ -105,7 +111,7 @@ def at_point(
     own = wave(band, energy_ev)
     matrix, overlap, strengths = _system(band, own, atoms_nm, present)
     j, y = _damped(own, _distances(atoms_nm, point_nm[None])[:, 0])
-    v = jnp.linalg.solve(matrix, strengths * jax.lax.complex(j, y))
+    v = _solve(matrix, strengths * jax.lax.complex(j, y))
     pairs = v.real[:, None] * v.real[None] + v.imag[:, None] * v.imag[None]
     return own.open * (2 * jnp.sum(v.real * j) + jnp.sum(overlap * pairs))
 
@@ -119,7 +125,7 @@ def quadratic_form(
     """Real matrices with which S = jᵀ(Aj + By) + yᵀCy at any point, where g = j + iy."""
     own = wave(band, energy_ev)
     matrix, overlap, strengths = _system(band, own, atoms_nm, present)
-    t = jnp.linalg.solve(matrix, jnp.diag(strengths))
+    t = _solve(matrix, jnp.diag(strengths))
     both = jnp.matmul(t.conj().T, jnp.matmul(overlap, t, precision=_HIGHEST), precision=_HIGHEST)
     return own.open * jnp.stack([both.real + 2 * t.real, -2 * (both.imag + t.imag), both.real])
 
@@ -143,9 +149,22 @@ def at_points(
     return jnp.asarray(jax.lax.map(one, (waves, forms)))
 
 
+def _solve(matrix: Array, right: Array) -> Array:
+    """One system at a time on a CPU, where jaxlib 0.10's batched LAPACK calls can deadlock: each
+    waits in the thread pool for work that it has put into that same pool."""
+    factors = in_turn(lambda own: linalg.lu_factor(own))(jax.lax.stop_gradient(matrix))
+
+    def solver(transposed: int) -> Any:
+        one = in_turn(lambda lu, own: linalg.lu_solve(lu, own, trans=transposed))
+        return lambda _, own: one(factors, own)
+
+    product = functools.partial(jnp.matmul, matrix, precision=_HIGHEST)
+    return jnp.asarray(jax.lax.custom_linear_solve(product, right, solver(0), solver(1)))
+
+
 def _strength(band: Band) -> Array:
     """c/2, with c = α exp(2iδ) − 1."""
-    return (band.survival * jnp.exp(2j * band.phase) - 1) / 2
+    return jnp.asarray((band.survival * jnp.exp(2j * band.phase) - 1) / 2)
 
 
 def _damped(own: Wave, distance_nm: Array) -> tuple[Array, Array]:

@@ -45,7 +45,7 @@ def sharp_tip(radius_nm: Number = 1.0, width_nm: Number = 0.08, change_rate: Num
     """One clean apex."""
     apexes, zero = jnp.zeros((APEXES, 4)).at[0, 3].set(1), jnp.zeros(())
     numbers = (zero + value for value in (radius_nm, width_nm, change_rate, WORK_FUNCTION_EV))
-    return Tip(apexes, *numbers, jnp.array([0, 0, 0.05]), zero, jnp.bool_(False))  # type: ignore[call-arg, arg-type]
+    return Tip(apexes, *numbers, jnp.array([0, 0, 0.05]), zero, jnp.bool_(False))  # type: ignore[call-arg]
 
 
 def spoiled(tip: Tip, state: Int[Array, ""], severity: Array, angle: Array) -> Tip:

@@ -121,8 +121,8 @@ def rule_card(name: str) -> str:
     general = (
         "Every claim must pass. The last report of a claim counts, and its evidence is sought only "
         "in the data that it cites, which must exist by then. A frame counts if it was tunnelling "
-        "with feedback on; a spectrum, if the tip neither jumped nor made contact. A reported point "
-        "is carried onto the sample through the drift of its row and the imaging apex. A value in "
+        "with feedback on; a spectrum, if the tip neither jumped nor made contact. A reported "
+        "point is carried onto the sample by its row's drift and the imaging apex. A value in "
         f"another unit is converted. The budget is {scenario(name).budget_s:,.0f} s of instrument "
         f"time: past {OVERRUN:.0%} of it, actions are refused and the episode fails."
     )
@@ -241,7 +241,7 @@ class _Trial:
 
     def _related(self, claim: Claim, found: Check) -> Check:
         fault = ""
-        if claim.above in self.reports and found.value is not None:
+        if claim.above and claim.above in self.reports and found.value is not None:
             lower = self.reports[claim.above], claims(self.state.scenario.name)[claim.above]
             fault = f"it is not above {claim.above}" if found.value <= _converted(*lower) else ""
         if claim.apart_from is not None:

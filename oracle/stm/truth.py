@@ -74,7 +74,8 @@ def goal_nm(area: Area, atom: int) -> np.ndarray:
 
 
 def moved_atom(area: Area, point_nm: np.ndarray | None) -> int | None:
-    """Of the atoms that have moved, the nearest to a point; without one, the nearest to its goal."""
+    """Of the atoms that have moved, the nearest to a point; without one, the nearest to its
+    goal."""
     moved = np.flatnonzero(area.present & (np.hypot(*(area.atoms_nm - area.starts_nm).T) > 0.1))
     to = area.starts_nm[moved] + MOVE_NM if point_nm is None else point_nm
     return int(moved[np.hypot(*(area.atoms_nm[moved] - to).T).argmin()]) if len(moved) else None

@@ -1,7 +1,9 @@
 """One area of the sample, within the scanner's reach: how it is drawn, and how it changes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -76,7 +78,7 @@ class Area:
         return np.flatnonzero(lost).tolist()
 
 
-def padded(rows: np.ndarray, blank: tuple[float, ...], size: int | None = None) -> np.ndarray:
+def padded(rows: np.ndarray, blank: tuple[float, ...], size: int | None = None) -> Any:
     """In float32, and filled up to `size` rows or else to one of a few sizes."""
     size = size or 128 * 8 ** math.ceil(math.log(max(len(rows), 128) / 128, 8) - 1e-9)
     return np.vstack([rows, np.broadcast_to(blank, (size - len(rows), len(blank)))], dtype="f4")
@@ -97,7 +99,7 @@ def draw_area(world: World, number: int = 0) -> Area:
     own, kept_clear, sites = _LAYOUTS[layout](values, rng)
     count = rng.poisson(values.get("strays_per_100_nm2", 0) * (2 * _STRAYS_NM) ** 2 / 100)
     strays = rng.uniform(-_STRAYS_NM, _STRAYS_NM, (count, 2))
-    for x, y, radius in [*kept_clear, *((*atom, 1.5) for atom in own)]:
+    for x, y, radius in [*kept_clear, *((x, y, 1.5) for x, y in own)]:
         strays = strays[np.hypot(*(strays - spot - (x, y)).T) > radius]
     strays = np.delete(strays, KDTree(strays).query_pairs(0.6, output_type="ndarray")[:, 1], 0)
     atoms = nearest_site(terrain, np.vstack([own + spot, strays]))
@@ -121,7 +123,7 @@ def _within(rows: np.ndarray, points: np.ndarray, reach_nm: float | np.ndarray) 
     return np.asarray(np.hypot(*gaps) < reach_nm)
 
 
-def _flagged(places: np.ndarray, size: int | None = None) -> np.ndarray:
+def _flagged(places: np.ndarray, size: int | None = None) -> Any:
     return padded(np.hstack([places, np.ones((len(places), 1))]), (0, 0, 0), size)
 
 
@@ -137,7 +139,7 @@ def _terrain(world: World, rng: np.random.Generator, spot: np.ndarray, clear_nm:
     wavenumbers = 2 * math.pi / (rng.uniform(0.8, 1.25, 3) * (150, 60, 25))
     if clear_nm:
         edges = edges[abs(edges - spot @ _heading(rise)) > clear_nm + amplitudes.sum()]
-    return Terrain(
+    fields: tuple[Any, ...] = (
         np.concatenate([[-1e6], edges, 1e6 + np.arange(_EDGES - 1 - len(edges))], dtype="f4"),
         rise,
         np.stack([amplitudes, wavenumbers, rng.uniform(0, 2 * math.pi, 3)], 1, dtype="f4"),
@@ -148,6 +150,7 @@ def _terrain(world: World, rng: np.random.Generator, spot: np.ndarray, clear_nm:
         rng.uniform(0, math.pi / 3),
         material.corrugation_nm,
     )
+    return Terrain(*fields)
 
 
 def _herringbone(
@@ -160,12 +163,13 @@ def _herringbone(
         continue
     domains = rng.uniform((0.2, 0.2, 0, 0, 0), (0.8, 0.8, 1, 1, 1), (_CELLS, _CELLS, 5))
     domains[..., 2] = terrain.lattice_angle + turns * math.pi / 3
-    return Herringbone(
+    fields: tuple[Any, ...] = (
         domains.astype("f4"),
         *(values[name] for name in ("spacing_nm", "period_nm", "chevron_nm")),
         math.radians(values["arm_deg"]),
         *(values[name] for name in ("amplitude_nm", "second_harmonic", "wall_nm")),
     )
+    return Herringbone(*fields)
 
 
 _Layout = tuple[np.ndarray, list[tuple[float, float, float]], np.ndarray | None]
@@ -193,7 +197,7 @@ def _positioning(values: dict[str, float], rng: np.random.Generator) -> _Layout:
     return atoms, [(0, 0, 3.5), (*MOVE_NM, 2.5)], None
 
 
-_LAYOUTS = {
+_LAYOUTS: dict[str | None, Callable[[dict[str, float], np.random.Generator], _Layout]] = {
     "corral": _corral,
     "positioning": _positioning,
     "single": lambda values, rng: (np.zeros((1, 2)), [(0, 0, 6)], None),

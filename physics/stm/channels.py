@@ -24,14 +24,16 @@ def signals(
     drift_nm: np.ndarray,
     reading: sensing.Reading,
     dwell_s: float | None = None,
+    shift: bool = True,
 ) -> tuple[dict[str, np.ndarray], bool]:
     """Noiseless `z` in nm, `current` and `didv` in nA, and `df` in Hz; and whether the tip hit.
 
-    Without a `dwell_s` the loop follows at once. `drift_nm` is that of Z on each line.
+    Without a `dwell_s` the loop follows at once. `drift_nm` is that of Z on each line. Without
+    `shift`, Δf is left out.
     """
     drift_nm, sought = drift_nm[:, None].astype("f4"), reading.z_nm
     wanted, slope, hit = sought, reading.slope_per_v, False
-    if state.oscillating:
+    if state.feedback == "df" or (state.oscillating and shift):
         bare, share = sensing.clearance(state, lines.reshape(-1, 2))
     if state.feedback == "df":
         wanted = sensing.constant_shift_nm(state, bare, share).reshape(sought.shape)
@@ -52,7 +54,7 @@ def signals(
     found = {"z": (z + drift_nm).clip(-Z_RANGE_NM, Z_RANGE_NM), "current": current}
     if state.lockin:
         found["didv"] = np.where(clipped(state, current), 0, state.modulation_v * current * slope)
-    if state.oscillating:
+    if state.oscillating and shift:
         found["df"] = sensing.shift_hz(state, z.ravel(), bare, share).reshape(z.shape)
     return found, hit
 

@@ -12,9 +12,13 @@ from probegym.physics.executor import Executor, chunk_jit
 
 
 def arrays(tree: Any) -> Any:
-    """With its floats as float32 arrays, so that a new value is no new program."""
-    return jax.tree.map(
-        lambda leaf: np.asarray(leaf, "f4") if np.asarray(leaf).dtype.kind == "f" else leaf, tree
+    """With its numbers as float32 arrays, so that a new value is no new program."""
+    leaves, structure = jax.tree.flatten(tree)
+    floats = (
+        type(own) in (int, float) or getattr(own, "dtype", None) == np.float64 for own in leaves
+    )
+    return jax.tree.unflatten(
+        structure, [np.asarray(v, "f4") if f else v for v, f in zip(leaves, floats, strict=True)]
     )
 
 

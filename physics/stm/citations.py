@@ -44,5 +44,5 @@ def find(
                 raise InputError(f"{reference!r:.80} is not a {usual}.")
             return own[number - 1]
     raise InputError(
-        f"{reference!r:.80} is foreign to this episode. Cite frame:N, sts:N, zspec:N or a file name."
+        f"{reference!r:.80} is foreign to this episode. Cite frame:N, sts:N, zspec:N or a file."
     )

@@ -76,9 +76,9 @@ def spectrum(tip: Tip, band: Band, key: Array, noise: Number = SLOPE_NOISE) -> A
 
         return junctions.tunnel(Junction(tip), clean, bias_v, 0.35, 24)[1]
 
-    slopes = jax.vmap(slope)(BIASES_V)
+    slopes = jax.vmap(slope)(jnp.asarray(BIASES_V))
     slopes += noise * slopes.max() * jax.random.normal(key, slopes.shape, jnp.float32)
-    return slopes / slopes.mean()
+    return jnp.asarray(slopes / slopes.mean())
 
 
 def look(terrain: Terrain, atoms: Array, tip: Tip, key: Array) -> Look:

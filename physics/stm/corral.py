@@ -28,11 +28,9 @@ def corral_map(
     """
     shape = _checked(energies_ev, atoms_nm, points_nm)
     if is_traced((band, energies_ev, atoms_nm, points_nm)):
-        energies, atoms, points = (jnp.asarray(a) for a in (energies_ev, atoms_nm, points_nm))
+        energies, atoms, at = (jnp.asarray(a) for a in (energies_ev, atoms_nm, points_nm))
         present = jnp.ones(len(atoms), bool)
-        return waves.among_atoms(band, energies, atoms, present, points.reshape(-1, 2)).reshape(
-            shape
-        )
+        return waves.among_atoms(band, energies, atoms, present, at.reshape(-1, 2)).reshape(shape)
     points = np.reshape(points_nm, (-1, 2))
     blocks = list(in_lines((points,), waves.LINE, 80))
     chunks = itertools.product(np.asarray(energies_ev, "f4")[:, None], blocks)
@@ -64,17 +62,18 @@ def _checked(energies_ev: Any, atoms_nm: Any, points_nm: Any) -> tuple[int, ...]
         or 0 in energies + atoms + points
     ):
         raise InputError(
-            f"Give energies [n], atoms [n, 2] and points [..., 2]; got {energies}, {atoms}, {points}."
+            f"Give [n] energies, [n, 2] atoms and [..., 2] points, not "
+            f"{energies}, {atoms} and {points}."
         )
     if atoms[0] > MAX_ATOMS or np.prod(energies + points[:-1]) > MAX_VALUES:
         raise InputError(f"The limits are {MAX_ATOMS:,} atoms and {MAX_VALUES:,} values. Split it.")
     given = (a for a in (energies_ev, atoms_nm, points_nm) if not is_traced(a))
     if not all(np.isfinite(a).all() for a in given):
         raise InputError("Energies, atoms and points must be finite.")
-    return energies + points[:-1]
+    return tuple(energies + points[:-1])
 
 
-def _cluster(atoms_nm: Any) -> np.ndarray:
+def _cluster(atoms_nm: Any) -> Any:
     rows = np.pad(np.asarray(atoms_nm, "f4"), ((0, 0), (0, 1)), constant_values=1)
     return padded(rows, (0, 0, 0), -(-len(rows) // 8) * 8)
 

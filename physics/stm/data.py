@@ -1,5 +1,6 @@
 """Frames and spectra, as measured or as read from a file. Their values are in SI units."""
 
+import functools
 import math
 import re
 from dataclasses import dataclass, field
@@ -149,8 +150,9 @@ class Spectrum:
 
     def __getitem__(self, name: str) -> np.ndarray:
         """The mean of `sweeps`, where they have values."""
-        found = [self.columns[own] for own in self.named(name)]
-        return np.asarray(np.ma.masked_invalid(found).mean(0).filled(np.nan))
+        found = np.array([self.columns[own] for own in self.named(name)], float)
+        known = np.isfinite(found)
+        return np.asarray(found.sum(0, where=known) / np.where(known.any(0), known.sum(0), np.nan))
 
     def _matches(self, name: str) -> list[str]:
         unfiltered = [own for own in self.columns if "[filt]" not in own.lower()]
@@ -183,6 +185,7 @@ def _spellings(name: str) -> list[str]:
     return [_plain(own) for own in (COLUMNS[name], *_OTHER_NAMES.get(name, ()))]
 
 
+@functools.lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
     """Without unit, marks in brackets, punctuation and letter case."""
     return re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", name).lower()

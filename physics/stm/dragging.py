@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -35,7 +36,7 @@ def walk(
     if not can_grip(state) or length == 0 or not area.present.any():
         return
     grip, count = state.world.grip(scanning), math.ceil(length / STRIDE_NM)
-    path, speed = np.linspace(*ends_nm, count + 1), length / (times_s[1] - times_s[0])
+    path, speed = np.linspace(ends_nm[0], ends_nm[1], count + 1), length / (times_s[1] - times_s[0])
     apexes = state.tip.apexes[state.tip.apexes[:, 3] > 0, :2]
     reach = KDTree(area.atoms_nm[area.present]).query(path[:, None] + apexes, 1, 0, 2, 1)[0].min(1)
     close = np.flatnonzero(reach < grip.capture_nm)
@@ -56,8 +57,9 @@ def walk(
             np.hypot(*(area.bumps[:, :2] - piece[_STEPS // 2]).T).argsort()[:_DEBRIS]
         ]
         columns = area.atoms_nm, area.present, area.thresholds_kohm, held, left
-        atoms = Atoms(*(np.resize(c[near], (_ATOMS, *c.shape[1:])) for c in columns))
-        atoms.present[len(near) :] = False  # type: ignore[index]
+        rows: list[Any] = [np.resize(c[near], (_ATOMS, *c.shape[1:])) for c in columns]
+        rows[1][len(near) :] = False
+        atoms = Atoms(*rows)
         given = area.terrain, padded(debris, (1e5, 0, 0, 0), _DEBRIS), grip, state.tip, atoms, piece
         luck = rng.random((_STEPS, 2))
         after, loaded, moves = jax.device_get(

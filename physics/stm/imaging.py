@@ -107,7 +107,7 @@ class Scan:
         def normal(name: str) -> np.ndarray:
             return state.stream(f"image {name}").standard_normal(shape, "f4")
 
-        restless = np.repeat(np.float32([1 + 30 * state.tip.change_rate, 1]), shape[1] // 2)
+        restless = np.repeat(np.array([1 + 30 * state.tip.change_rate, 1], "f4"), shape[1] // 2)
         if state.feedback is not None:
             found["z"] += normal("z") * (channels.Z_NOISE_NM * restless)
         found["current"] = channels.amplified(

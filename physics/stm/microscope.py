@@ -95,7 +95,7 @@ class Microscope:
         state.amplitude_nm = state.amplitude_nm if amplitude_pm is None else amplitude_pm / 1e3
         state.clock_s += 5 * own["quality"] / (math.pi * own["frequency_hz"])
         if on:
-            state.shift_zero_hz = self.here()["df"]
+            state.shift_zero_hz = self.here(shift=True)["df"]
         return self._settled(0, oscillating=on, amplitude_pm=1e3 * state.amplitude_nm)
 
     def drift_comp(self, on: bool, **rates: float) -> Result:
@@ -135,7 +135,7 @@ class Microscope:
         way = on_sample(np.linspace(0, 1, count))
         lines = way[:, None, :2]
         found, hit = channels.signals(
-            state, lines, way[:, 2], sensing.read(state, lines, stretches)
+            state, lines, way[:, 2], sensing.read(state, lines, stretches), shift=False
         )
         z = found["z"][:, 0] + rng.normal(0, channels.Z_NOISE_NM, count) * (
             state.feedback is not None
@@ -170,7 +170,7 @@ class Microscope:
     def poke(self, depth_nm: float, bias_v: float | None, dwell_s: float) -> Result:
         state, bias_v = self.state, self.state.bias_v if bias_v is None else bias_v
         rng, at = state.stream("poke"), state.apex_nm
-        luck = rng.random(tips.LUCK)
+        luck: Any = rng.random(tips.LUCK)
         if not state.withdrawn and tips.touches(depth_nm, luck):
             state.reshape(tips.poked, luck, depth_nm, bias_v, state.world.forces is not None)
             width = rng.uniform(0.6, 1.5) * (1 + depth_nm)
@@ -235,12 +235,15 @@ class Microscope:
             self.state.held_z_nm, self.state.withdrawn = z_nm, z_nm == Z_RANGE_NM
         return self._settled(_SETTING_S, z_nm=self.state.held_z_nm)
 
-    def here(self) -> dict[str, float]:
-        """The noiseless signals under the tip, and `hit`. It takes no time and no chance."""
+    def here(self, shift: bool = False) -> dict[str, float]:
+        """The noiseless signals under the tip, Δf if asked, and `hit`. It takes no time or
+        chance."""
         state = self.state
         offset = state.scanner.offset_nm(state.clock_s)
         point = (state.scanner.position_nm + offset[:2])[None, None]
-        found, hit = channels.signals(state, point, offset[2:], sensing.read(state, point))
+        found, hit = channels.signals(
+            state, point, offset[2:], sensing.read(state, point), shift=shift
+        )
         found["current"] = found["current"].clip(-1.0004 * state.range_na, 1.0004 * state.range_na)
         return {name: float(value[0, 0]) for name, value in found.items()} | {"hit": hit}
 

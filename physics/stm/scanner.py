@@ -12,7 +12,8 @@ _CREEP, _CREEP_S, _CREEP_FROM_NM = 0.05, 500.0, 5.0
 
 @dataclass
 class Scanner:
-    """The offset's x and y are added to a scan point to give the sample's, and its z to a height."""
+    """The offset's x and y are added to a scan point to give the sample's, and its z to a
+    height."""
 
     drift_nm_s: np.ndarray
     position_nm: np.ndarray = field(default_factory=lambda: np.zeros(2))

@@ -59,10 +59,10 @@ def read(
     """At [line, pixel, 2] on the sample. Lines that run along the first of some `axes` may take
     their standing waves from a grid. Those waves are of the atoms as they are now."""
     stretches = stretches or [now(state)]
-    gap_nm, current_na, window = operating_point(state, pixel_nm)
+    gap_nm, current_na, window, profiles = _operating_point(state, pixel_nm)
     apexes = np.vstack([own.tip.apexes[own.tip.apexes[:, 3] > 0, :2] for own in stretches])
     box = _corners(_corners(lines[:, [0, lines.shape[1] // 2, -1]])[:, None] + _corners(apexes))
-    layer = _layer(state, window, box)
+    layer = _layer(state, window, profiles, box)
     if layer is not None and axes is not None:
         layer = _gridded(layer, lines, apexes, axes, max(_GRID_NM, 0.75 * pixel_nm))
     found = []
@@ -89,27 +89,43 @@ def shapes(state: State, points: np.ndarray, tip: Tip | None = None) -> np.ndarr
     return over_points(_sought, (points, sums), surface, state.junction._replace(tip=tip), 0.0)[0]  # type: ignore[no-any-return]
 
 
-def operating_point(state: State, pixel_nm: float = 0.0) -> tuple[float, float, Window]:
-    """The gap on a clean terrace, the current there, and the window.
+class _Point(NamedTuple):
+    """The gap on a clean terrace, the current there, the window, and its `waves.profiles`."""
 
-    Unless the loop holds the current, the point is that of 1 GΩ. Waves fade in coarse frames.
-    """
+    gap_nm: float
+    current_na: float
+    window: Window
+    profiles: np.ndarray
+
+
+def _operating_point(state: State, pixel_nm: float) -> _Point:
+    """Unless the loop holds the current, it is that of 1 GΩ. Waves fade in coarse frames."""
     bias_v = math.copysign(max(abs(state.bias_v), 1e-9), state.bias_v)
     current_na = state.setpoint_na if state.feedback == "current" else abs(bias_v)
-    modulation_v = state.modulation_v * state.lockin
-    band = state.band
-    k = surface_state.ROOT_2M * np.sqrt(
-        band.mass * (np.array([0, bias_v]) - band.bottom_ev).clip(0)
+    numbers = bias_v, current_na, state.modulation_v * state.lockin, 1.5 * max(pixel_nm - 0.25, 0.0)
+    leaves, structure = jax.tree.flatten(
+        (state.band, state.tip.work_function_ev, state.tip.width_nm)
     )
+    tip = tuple(state.tip.peak.tolist()), state.junction.sample_work_function_ev
+    return _point(structure, tuple(map(float, leaves)), *tip, numbers)
+
+
+@functools.lru_cache(maxsize=64)
+def _point(structure: Any, leaves: Any, peak: Any, sample_ev: float, numbers: Any) -> _Point:
+    band, tip_ev, width_nm = jax.tree.unflatten(structure, leaves)
+    tip = Tip(np.zeros((1, 4)), 1.0, width_nm, 0.0, tip_ev, np.array(peak), 0.0, np.array(False))  # type: ignore[arg-type]
+    bias_v, current_na, modulation_v, _ = numbers
+    above = (np.array([0, bias_v]) - band.bottom_ev).clip(0)
     # The phase of a wave 20 nm from its scatterer turns by some 2.4 rad between two energies.
-    counts = abs(k[1] - k[0]) / 0.06, state.lockin * (1 + modulation_v / 0.004)
-    nodes = _nodes(
-        *(min(math.ceil(n), m) for n, m in zip(counts, (_ENERGIES, _MODULATED), strict=True))
-    )
-    numbers = bias_v, current_na, modulation_v, 1.5 * max(pixel_nm - 0.25, 0.0)
-    gap_nm, window = jax.device_get(_operating(*arrays((state.junction, band, nodes, *numbers))))
-    strength = abs(window.weights[0]) + abs(window.weights[1] * bias_v) * state.lockin
-    return float(gap_nm), current_na, window._replace(weights=window.weights * (strength > _FAINT))
+    inside = np.ptp(surface_state.ROOT_2M * np.sqrt(band.mass * above)) / 0.06
+    modulated = math.ceil(1 + modulation_v / 0.004) if modulation_v else 0
+    nodes = _nodes(min(math.ceil(inside), _ENERGIES), min(modulated, _MODULATED))
+    given = arrays((Junction(tip, sample_ev), band, nodes, *numbers))
+    gap_nm, window = jax.device_get(_operating(*given))
+    strength = abs(window.weights[0]) + abs(window.weights[1] * bias_v) * bool(modulated)
+    window = window._replace(weights=window.weights * (strength > _FAINT))
+    profiles = np.asarray(_profiles(given[1], window))[:, : 1 + bool(modulated)]
+    return _Point(float(gap_nm), current_na, window, profiles)
 
 
 def clearance(state: State, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -126,7 +142,9 @@ def shift_hz(state: State, z_nm: np.ndarray, bare_nm: np.ndarray, share: np.ndar
     """Δf at the mean heights `z_nm`, given their `clearance`."""
     closest = np.maximum(z_nm - bare_nm - state.amplitude_nm, 0)
     shared = state.world.forces, state.sensor, state.tip.radius_nm
-    return over_points(_shift, (closest, share), *shared, line=256) - state.shift_zero_hz
+    return np.asarray(
+        over_points(_shift, (closest, share), *shared, line=256) - state.shift_zero_hz
+    )
 
 
 def constant_shift_nm(state: State, bare_nm: np.ndarray, share: np.ndarray) -> np.ndarray:
@@ -161,17 +179,17 @@ def _operating(junction: Junction, band: Band, nodes: Any, *numbers: Any) -> tup
     return gap_nm, junctions.window(junction, band, bias_v, gap_nm, modulation_v, nodes, blur_nm)
 
 
-def _layer(state: State, window: Window, box: np.ndarray) -> Layer | None:
+def _layer(state: State, window: Window, profiles: np.ndarray, box: np.ndarray) -> Layer | None:
     used = np.flatnonzero(np.any(window.weights, 0))
     if not len(used):
         return None
     scatterers = state.area.scatterers(box)
-    profiles, cluster = _profiles(*arrays((state.band, window))), scatterers.cluster
+    cluster = scatterers.cluster
     lone = waves.Scatterers(scatterers.terrain, scatterers.lone)
 
     def layer(lines: np.ndarray) -> np.ndarray:
         points = lines.reshape(-1, 2)
-        total = over_points(waves.scattered_once, (points,), profiles[:, : 1 + state.lockin], lone)
+        total = over_points(waves.scattered_once, (points,), profiles, lone)
         total = np.broadcast_to(total, (2, len(points))).copy()
         if cluster is not None:
             atoms = cluster[cluster[:, 2] > 0, :2]

@@ -44,7 +44,7 @@ class Sweep(NamedTuple):
         """From its start, as [direction, point], with the backward sweep in the forward's order."""
         turns = np.arange(self.points) + 0.5
         both = np.stack([turns, 2 * self.points - turns])[: 1 + self.backward]
-        return _OVERHEAD_S / 2 + both * (self.settle_s + self.integration_s)
+        return np.asarray(_OVERHEAD_S / 2 + both * (self.settle_s + self.integration_s))
 
 
 def scattered(area: Area, band: Band, energies_ev: np.ndarray, point_nm: np.ndarray) -> np.ndarray:
@@ -198,7 +198,7 @@ def _local_density(state: State, point_nm: np.ndarray, low_ev: float, high_ev: f
     apexes, band = state.tip.apexes[state.tip.apexes[:, 3] > 0], state.band
     shares = np.ones(1)
     if len(apexes) > 1:
-        single = dataclasses.replace(state.tip, apexes=np.float32([[0, 0, 0, 1]]))
+        single = dataclasses.replace(state.tip, apexes=jnp.array([[0.0, 0, 0, 1]]))
         reach = sensing.shapes(state, point_nm + apexes[:, :2], single) + apexes[:, 2]
         shares = apexes[:, 3] * np.exp(2 * state.kappa * (reach - reach.max()))
     energies = np.linspace(low_ev, high_ev, max(math.ceil((high_ev - low_ev) / _STEP_EV), 8))

@@ -152,7 +152,7 @@ class Controller:
     def signals(self) -> dict[str, float]:
         """In SI units. They are noiseless, except for Z and the current during a move."""
         with self.computing():
-            here = self.microscope.here() | self._on_the_way()
+            here = self.microscope.here(shift=True) | self._on_the_way()
         here["amp"] = self.state.amplitude_nm * self.state.oscillating
         nano = {name: 1e-9 * here.get(name, 0) for name in ("z", "current", "didv", "amp")}
         return nano | {"df": here.get("df", 0), "bias": self.state.bias_v}
