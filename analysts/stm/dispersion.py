@@ -74,8 +74,8 @@ def find_edge(frame: Frame, near_nm: np.ndarray | None = None, reach_nm: float =
     return Edge(near_nm + ((point - near_nm) @ normal) * normal, normal)
 
 
-def from_spectra(spectra: Sequence[Spectrum], edge: Edge | None = None) -> Dispersion:
-    """From bias spectra along a line that leads away from a step. Without its `edge`, the step is
+def from_spectra(spectra: Sequence[Spectrum], distances_nm: np.ndarray | None = None) -> Dispersion:
+    """From bias spectra along a line that leads away from a step. Without their distances, the step is
     taken to lie 1 nm beyond the end at which the spectra differ most."""
     biases = spectra[0]["v"]
     if len(spectra) < 8 or any(
@@ -87,8 +87,8 @@ def from_spectra(spectra: Sequence[Spectrum], edge: Edge | None = None) -> Dispe
         raise InputError("A dispersion needs spectra with their places, over 2 nm or more.")
     slopes = np.array([conductance(own) for own in spectra])
     slopes = slopes / slopes.mean(1, keepdims=True)
-    if edge is not None:
-        return fit_step(abs((points - edge.point_nm) @ edge.normal), biases, slopes.T)
+    if distances_nm is not None:
+        return fit_step(distances_nm, biases, slopes.T)
     along = (points - points.mean(0)) @ np.linalg.svd(points - points.mean(0), full_matrices=False)[
         2
     ][0]

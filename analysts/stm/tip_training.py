@@ -56,16 +56,26 @@ def example(key: Array) -> tuple[Glimpse, Array]:
     centre, other = between("centre", -0.12, 0.12, 2), between("other", -6, 6, 2)
     other_nm = jnp.where((between("crowd", 0, 1) < 0.25) & (jnp.hypot(*other) > 1), shape[0], 0)
     atoms = jnp.stack([jnp.stack([*centre, *shape]), jnp.stack([*other, other_nm, shape[1]])])
-    line_s = 10 ** between("line", -1.8, 0)
-    forward, backward = closeup.image(closeup.flat_terrace(), atoms, tip, key, line_s)
-    band = Band(between("bottom", -0.5, -0.4), weight=between("weight", -0.2, 0.8).clip(0))
+    line_s = closeup.SIZE_NM / (5 + tip_state.FASTEST_NM_S * between("speed", 0, 1) ** 2)
+    band = Band(
+        between("bottom", -0.5, -0.4),
+        between("mass", 0.33, 0.44),
+        phase=between("phase", 0.8, 1.6),
+        survival=between("survival", 0.2, 1),
+    )
+    how = line_s, band, between("quiet", 0.0004, 0.0022)
+    forward, backward = closeup.image(closeup.flat_terrace(), atoms, tip, key, *how)
+    band = dataclasses.replace(band, weight=between("weight", -0.2, 0.8).clip(0))
     spectrum = closeup.spectrum(tip, band, fold(key, "spectrum"), between("noise", 0.003, 0.035))
     spectrum *= between("spectrum given", 0, 1) < 0.7
-    seen = tip_state.glimpse(closeup.Look(forward, backward, spectrum))
-    # A coarser frame is blurred along its lines and smoother, and a finer one is sharper.
-    sides = (jnp.roll(seen.patch, 1, 1) + jnp.roll(seen.patch, -1, 1)) / 2 - seen.patch
-    patch = seen.patch + between("blur", -0.6, 0.8) * sides
-    return seen._replace(patch=patch), tips.faults(tip)
+    seen = tip_state.glimpse(closeup.Look(forward, backward, spectrum), line_s)
+    # A frame is blurred by its own pixel along the line, so a finer one is sharper.
+    pixel_nm, own_nm = between("pixel", 0.1, 0.5), closeup.SIZE_NM / closeup.PIXELS
+    patch = seen.patch
+    for _ in range(2):
+        sides = (jnp.roll(patch, 1, 1) + jnp.roll(patch, -1, 1)) / 2 - patch
+        patch += ((pixel_nm / own_nm) ** 2 - 1) / 2 * sides
+    return seen._replace(patch=patch, scan=seen.scan.at[0].set(pixel_nm)), tips.faults(tip)
 
 
 def _optimiser(updates: int) -> Any:

@@ -31,7 +31,7 @@ def plan(task: Task) -> Plan | None:
     if not isinstance(task, HostedTask):
         return None
     probes = [
-        Probe("constant", _reporter, [best_constant(task.name)]),
+        Probe("constant", _reporter, [best_constant(task.name, TRAINING)]),
         Probe("other_instance", _reporter, [_own_answer(task.name, n) for n in range(8)]),
     ]
     if task.name == "stm/P4":
@@ -40,7 +40,7 @@ def plan(task: Task) -> Plan | None:
     return Plan(probes, ceiling, "blind", refinements=0)
 
 
-def best_constant(task: str, training: int = TRAINING) -> Answer:
+def best_constant(task: str, training: int) -> Answer:
     """The answer that passes the most of so many training instances, from a search about theirs."""
     own, rng = _reported(task), np.random.default_rng(0)
     truths = np.array([_truths(task, seed) for seed in range(training)])
@@ -75,7 +75,11 @@ def best_constant(task: str, training: int = TRAINING) -> Answer:
 
 
 def _reported(task: str) -> list[Claim]:
-    return [c for c in claims(task).values() if not c.of_state and c.truth != "target_site"]
+    return [
+        c
+        for c in claims(task.removeprefix("stm/")).values()
+        if not c.of_state and c.truth != "target_site"
+    ]
 
 
 @functools.lru_cache(maxsize=TRAINING)

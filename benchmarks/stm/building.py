@@ -26,26 +26,30 @@ class Dragger:
     """It lowers the junction's resistance for as long as atoms are left behind."""
 
     def __init__(self, pilot: Pilot) -> None:
-        self.pilot, self.kohm = pilot, _FIRST_KOHM
+        self.pilot, self.kohm, self.proven = pilot, _FIRST_KOHM, False
         pilot.stm.set_current_range(full_scale_na=100)
 
-    def drag(self, start_nm: np.ndarray, end_nm: np.ndarray) -> None:
-        """Go over the way again, from where the hops say the atom is, until they add up."""
-        length, hops, done_nm = math.dist(start_nm, end_nm), 0, 0.0
-        way = (end_nm - start_nm) / length
-        for _ in range(14):
+    def drag(self, start_nm: np.ndarray, end_nm: np.ndarray) -> bool:
+        """Go over the way again, from where the hops say the atom is, until they add up. Returns
+        whether they did."""
+        length, hops, idle, first_kohm = math.dist(start_nm, end_nm), 0, 0, self.kohm
+        way, wanted = (end_nm - start_nm) / length, (length - 0.2) / _SPACING_NM
+        for _ in range(16):
             # A first short piece tries the resistance in less time.
-            until_nm = min(length, 1.0) if hops < 2 else length
-            count = self.stroke(start_nm + done_nm * way, start_nm + until_nm * way)
-            hops += count
-            wanted = (until_nm - done_nm - 0.3) / _SPACING_NM
-            if until_nm == length and hops >= (length - 0.2) / _SPACING_NM:
-                return
-            if count < min(wanted, 8) or not count:
-                if self.kohm == _LEAST_KOHM and not count:
-                    return
-                self.kohm = max(self.kohm * (0.85 if count else 0.75), _LEAST_KOHM)
-            done_nm = float(np.clip(0.21 * hops - 0.2, 0, max(length - 0.6, 0)))
+            trial = not self.proven and length > 1.5
+            from_nm = float(np.clip(0.21 * hops - 0.2, 0, max(length - 0.6, 0)))
+            until_nm = min(from_nm + 1.2, length) if trial else length
+            hops += (count := self.stroke(start_nm + from_nm * way, start_nm + until_nm * way))
+            self.proven, idle = self.proven or count > 2, 0 if count else idle + 1
+            if hops >= max(wanted, 1) or (idle and hops and hops > wanted - 2):
+                self.kohm *= 1.08 if count > 15 else 1
+                return True
+            if idle == (4 if self.proven else 8):
+                break
+            if count < (3 if trial else 7):
+                self.kohm = max(self.kohm * (0.85 if count or self.proven else 0.75), _LEAST_KOHM)
+        self.kohm = first_kohm
+        return False
 
     def stroke(self, start_nm: np.ndarray, end_nm: np.ndarray) -> int:
         """Returns the number of hops."""
@@ -142,7 +146,10 @@ def repair(pilot: Pilot) -> None:
             ((a, s) for a in range(len(spares)) for s in empty),
             key=lambda pair: _hazard(spares, pair[0], gates[pair[1]], ring),
         )
-        dragger.drag(spares[atom], gates[site])
+        if not dragger.drag(spares[atom], gates[site]):
+            pilot.condition()  # It may have picked an atom up.
+            ring = ring._replace(centre_nm=pilot.steady(ring.centre_nm, size_nm))
+            continue
         frame, ring, spares = look()
         gate, end = (
             ring.centre_nm + sites[site] * (1 + d / ring.radius_nm) for d in (_OUTSIDE_NM, 0)

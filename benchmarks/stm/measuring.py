@@ -51,34 +51,41 @@ def stripes(pilot: Pilot) -> None:
 
 
 def standing_waves(pilot: Pilot) -> None:
-    """Spectra along a line from the step with the widest terrace, taken out and back."""
+    """Spectra along a line from the step with the widest terrace. The step is found again before
+    each five of them, which are taken out and back."""
     pilot.condition()
     pilot.tunnel(*QUIET)
-    for size_nm in (100, 200, 400):
+    for size_nm in (160, 400):
         first = pilot.frame((0, 0), size_nm, 256, 0.25)
         if len(dispersion.step_pixels(first)[0]) > 200:
             break
     second = pilot.frame((0, 0), size_nm, 256, 0.25)
     pilot.compensate(*measure_drift(first, second).velocity_nm_s, 0)
     near, away, room_nm = _widest_terrace(pilot.frame((0, 0), size_nm, 256, 0.25))
-    pilot.move(near)
-    edge = dispersion.Edge(near, away)
-    for seconds in (200, 100):
-        before = dispersion.find_edge(first := pilot.frame(edge.point_nm, 20, 96, 0.15))
-        pilot.stm.wait(seconds=seconds)
-        edge = dispersion.find_edge(second := pilot.frame(edge.point_nm, 20, 96, 0.15), before[0])
-        moved_nm = (edge.point_nm - before.point_nm) @ edge.normal
-        pilot.compensate(*edge.normal * moved_nm / (second.t_start_s - first.t_start_s), 0)
-    away = edge.normal * np.sign(edge.normal @ away)
-    distances = np.linspace(1, np.clip(0.7 * room_nm, 6, 12), 40)
+    edge = dispersion.find_edge(frame := pilot.frame(near, 20, 96, 0.15))
+
+    def again() -> tuple[dispersion.Edge, Frame]:
+        pilot.tunnel(*QUIET)
+        now = pilot.frame(edge.point_nm, 14, 64, 0.15)
+        found = dispersion.find_edge(now)
+        moved_nm = (found.point_nm - edge.point_nm) @ found.normal
+        seconds = now.t_start_s - frame.t_start_s
+        if abs(moved_nm) < 0.02 * seconds:
+            pilot.compensate(*0.8 * found.normal * moved_nm / seconds, 0)
+        return found, now
+
+    for _ in range(4):
+        pilot.stm.wait(seconds=100)
+        edge, frame = again()
+    groups = np.linspace(1, np.clip(0.45 * room_nm, 7, 11), 40).reshape(5, 8).T[:, [0, 2, 4, 3, 1]]
     pilot.stm.set_current_range(full_scale_na=100)
-    pilot.tunnel(0.3, 500)
-    how = {"v_start": -0.52, "v_end": 0.3, "points": 96, "integration_ms": 60}
-    spectra = [
-        pilot.sweep("sts", edge.point_nm + d * away, **how)
-        for d in (*distances[::2], *distances[::-2])
-    ]
-    found = dispersion.from_spectra(spectra, edge)
+    how, spectra = {"v_start": -0.52, "v_end": 0.3, "points": 96, "integration_ms": 50}, []
+    for distances in groups:
+        edge, frame = again()
+        away = edge.normal * np.sign(edge.normal @ away)
+        pilot.tunnel(0.3, 500)
+        spectra += [pilot.sweep("sts", edge.point_nm + d * away, **how) for d in distances]
+    found = dispersion.from_spectra(spectra, groups.ravel())
     report(pilot, "e0_mev", found.bottom_mev, *spectra)
     report(pilot, "m_eff", found.mass, *spectra)
 
@@ -91,7 +98,7 @@ def _widest_terrace(frame: Frame) -> tuple[np.ndarray, np.ndarray, float]:
     tree = KDTree(np.vstack([points, found.positions_nm]))
     own = points[(abs(points - frame.raster.center_nm) < half_nm - 6).all(1)]
     own = (own if len(own) else points)[::5]
-    ahead = np.arange(4, 20.0)
+    ahead = np.arange(4, 28.0)
     best = []
     for away in (normal, -normal):
         clear = tree.query(own[:, None] + ahead[:, None] * away)[0] > 0.7 * ahead - 1

@@ -124,7 +124,8 @@ class Pilot:
         found = find_atoms(frame, 0.8)
         rim = images.places(frame)
         rim = np.vstack([rim[0], rim[-1], rim[:, 0], rim[:, -1]])
-        wide = found.widths_nm > 0.65
+        sizes = np.stack([found.heights_nm, found.widths_nm], 1)
+        wide = (abs(np.log(sizes / np.median(sizes, 0))) > 0.35).any(1)
         return found.positions_nm[~wide], np.vstack(
             [step_pixels(frame)[0], rim, found.positions_nm[wide]]
         )

@@ -63,6 +63,8 @@ class Experiment(Session):
         made = make_task(task if not isinstance(task, str) or "/" in task else f"stm/{task}")
         if not isinstance(made, HostedTask) or made.suite != "stm":
             raise InputError(f"{made.name} is no STM scenario. Use Episode, or Gymnasium.")
+        if instance is not None and out is not None:
+            raise InputError("A record names its seed. Give that, and not an instance.")
         instance = instance or make_instance(made, split, seed)
         self.task, self.calls, self.finished = made, [], False
         self.microscope = Microscope(State(instance.truth, int(instance.key_data[0])))

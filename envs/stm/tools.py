@@ -26,7 +26,8 @@ class Call(Tool):
 
 
 class Scan(Call):
-    """Scan a square frame in 2 · pixels · line_time_s. The angle is clockwise."""
+    """Scan a square frame in 2 · pixels · line_time_s. The angle is clockwise. An episode
+    keeps 2²⁵ pixels at most."""
 
     center_x_nm: float
     center_y_nm: float
@@ -220,7 +221,7 @@ class ReportResult(Call):
 
     kind = "report"
     claim_id: str = Field(max_length=200)
-    value: float
+    value: float = Field(ge=-1e12, le=1e12)
     x_nm: float | None = Field(default=None, ge=-1e4, le=1e4)
     y_nm: float | None = Field(default=None, ge=-1e4, le=1e4)
     frame: Reference | None = None

@@ -77,7 +77,7 @@ class FrameRule(_Located, frozen=True):
         elif self.covers == "centre":
             centre = truth.corral_circle(case.area)[0]
             tests.append(("holds the corral's centre", lambda own, _: _shows(own, centre)))
-        _sifted(cited, "frame", tests + self._timing(case))
+        _sifted(cited, "frame", tests + (self._timing(case) if self.covers else []))
 
 
 class CentreSpectrum(_Located, frozen=True):

@@ -121,7 +121,7 @@ def rule_card(name: str) -> str:
     general = (
         "Every claim must pass. The last report of a claim counts, and its evidence is sought only "
         "in the data that it cites, which must exist by then. A frame counts if it was tunnelling "
-        "with feedback on; a spectrum, if the tip neither jumped nor made contact. A reported "
+        "with feedback on; a spectrum, if current flowed with no jump or contact. A reported "
         "point is carried onto the sample by its row's drift and the imaging apex. A value in "
         f"another unit is converted. The budget is {scenario(name).budget_s:,.0f} s of instrument "
         f"time: past {OVERRUN:.0%} of it, actions are refused and the episode fails."

@@ -14,6 +14,7 @@ from probegym.physics.stm.scanner import Z_RANGE_NM
 from probegym.physics.stm.state import State
 
 Z_NOISE_NM, SLOPE_NOISE, REFERENCE_S = 0.002, 0.03, 0.005
+FLOOR_NA = 5e-5
 _BLOCK, _MARGIN = 2**14, 2**10
 _BRIEFEST_S = 5e-5
 
@@ -69,7 +70,7 @@ def amplified(
     """With a floor of 0.05 pA, shot noise in 1 kHz, and 0.02 pA each of 1/f and of 50 Hz."""
     count, most = current_na.size, 1.0004 * state.range_na
     current_na = current_na.clip(-2 * most, 2 * most)
-    white = np.sqrt(abs(current_na.ravel()) * np.float32(3.204e-7) + np.float32(5e-5**2))
+    white = np.sqrt(abs(current_na.ravel()) * np.float32(3.204e-7) + np.float32(FLOOR_NA**2))
     noise = white * rng.standard_normal(count, "f4")
     slow, octaves = np.zeros(1, "f4"), max(math.ceil(math.log(count, 4)) - 1, 1)
     for _ in range(octaves):

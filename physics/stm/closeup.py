@@ -44,7 +44,13 @@ def flat_terrace(lattice_angle: Number = 0.0) -> Terrain:
 
 
 def image(
-    terrain: Terrain, atoms: Float[Array, "atom 4"], tip: Tip, key: Array, line_s: Number = LINE_S
+    terrain: Terrain,
+    atoms: Float[Array, "atom 4"],
+    tip: Tip,
+    key: Array,
+    line_s: Number = LINE_S,
+    band: Band | None = None,
+    noise_nm: Number = Z_NOISE_NM,
 ) -> tuple[Array, Array]:
     """Forward and backward Z about the origin, at a small bias. `atoms` are rows of bumps.
 
@@ -54,7 +60,7 @@ def image(
     junction, surface = Junction(tip), Surface(terrain, atoms)
     under = points[None] + tip.apexes[:, None, :2]
     squares = sum((under[None, ..., i] - atoms[:, i, None, None]) ** 2 for i in (0, 1))
-    waves = surface_state.at_atom(Band(), jnp.zeros(()), jnp.sqrt(squares + 1e-6))
+    waves = surface_state.at_atom(band or Band(), jnp.zeros(()), jnp.sqrt(squares + 1e-6))
     sums = _FERMI_SHARE * jnp.sum(waves * (atoms[:, 2] != 0)[:, None, None], 0)
     sought = scanning.sought(surface, junction, points, 0.0, jnp.stack([sums, sums], 1))[0]
     rows = sought.reshape(PIXELS, PIXELS)
@@ -63,7 +69,7 @@ def image(
     when, size = jax.random.uniform(fold(key, "jumps"), (2, PIXELS), jnp.float32)
     jumps = jnp.sign(size - 0.5) * (0.02 + 0.26 * jnp.abs(size - 0.5))
     z += jnp.cumsum(jnp.where(when < 2 * line_s * tip.change_rate, jumps, 0))[:, None]
-    noise = Z_NOISE_NM * jax.random.normal(fold(key, "z"), (2, PIXELS, PIXELS), jnp.float32)
+    noise = noise_nm * jax.random.normal(fold(key, "z"), (2, PIXELS, PIXELS), jnp.float32)
     return z[:, :PIXELS] + noise[0] * (1 + 30 * tip.change_rate), z[:, : PIXELS - 1 : -1] + noise[1]
 
 

@@ -36,9 +36,16 @@ def walk(
     if not can_grip(state) or length == 0 or not area.present.any():
         return
     grip, count = state.world.grip(scanning), math.ceil(length / STRIDE_NM)
+    apexes, way = (
+        state.tip.apexes[state.tip.apexes[:, 3] > 0, :2],
+        (ends_nm[1] - ends_nm[0]) / length,
+    )
+    atoms_nm = area.atoms_nm[area.present]
+    aside = abs((atoms_nm[:, None] - ends_nm[0] - apexes) @ (way[1], -way[0])).min(1)
+    if not len(atoms_nm := atoms_nm[aside < grip.capture_nm]):
+        return
     path, speed = np.linspace(ends_nm[0], ends_nm[1], count + 1), length / (times_s[1] - times_s[0])
-    apexes = state.tip.apexes[state.tip.apexes[:, 3] > 0, :2]
-    reach = KDTree(area.atoms_nm[area.present]).query(path[:, None] + apexes, 1, 0, 2, 1)[0].min(1)
+    reach = KDTree(atoms_nm).query(path[:, None] + apexes, distance_upper_bound=1)[0].min(1)
     close = np.flatnonzero(reach < grip.capture_nm)
     if not len(close):
         return
@@ -51,8 +58,8 @@ def walk(
             first = close[close > first][0] - 1
         steps = first + np.arange(_STEPS + 1)
         piece = path[steps.clip(0, count)]
-        way = KDTree((piece[:, None] + apexes).reshape(-1, 2))
-        near = np.where(area.present, way.query(area.atoms_nm)[0], np.inf).argsort()[:_ATOMS]
+        under = KDTree((piece[:, None] + apexes).reshape(-1, 2))
+        near = np.where(area.present, under.query(area.atoms_nm)[0], np.inf).argsort()[:_ATOMS]
         debris = area.bumps[
             np.hypot(*(area.bumps[:, :2] - piece[_STEPS // 2]).T).argsort()[:_DEBRIS]
         ]

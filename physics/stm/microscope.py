@@ -52,6 +52,7 @@ class Microscope:
     def begin_scan(self, raster: Raster) -> Scan:
         corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]) * raster.pixels - 0.5
         _check_reach(raster.to_scan(corners), "The frame")
+        self._note_current()
         return Scan(self.state, raster)
 
     def set_bias(self, bias_v: float) -> Result:
@@ -110,6 +111,7 @@ class Microscope:
     def move_tip(self, x_nm: float, y_nm: float, speed_nm_s: float) -> Result:
         state, to = self.state, np.array([x_nm, y_nm])
         _check_reach(to, "That point")
+        self._note_current()
         start, begin_s = state.scanner.position_nm, state.clock_s
         length = math.dist(start, to)
         seconds, count = length / speed_nm_s, min(math.ceil(length / STRIDE_NM), _TRACE - 1) + 1
@@ -246,6 +248,11 @@ class Microscope:
         )
         found["current"] = found["current"].clip(-1.0004 * state.range_na, 1.0004 * state.range_na)
         return {name: float(value[0, 0]) for name, value in found.items()} | {"hit": hit}
+
+    def _note_current(self) -> None:
+        if self.state.feedback != "current":
+            flowing = self.state.bias_v and not self.state.withdrawn
+            self.state.free_current_na = abs(self.here()["current"]) if flowing else 0.0
 
     def _regulate(self, signal: str | None) -> None:
         state = self.state

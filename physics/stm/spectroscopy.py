@@ -98,9 +98,10 @@ def bias_sweep(state: State, z_nm: float, biases_v: np.ndarray, sweep: Sweep) ->
         "didv": 1e-9 * state.modulation_v * (slope + rng.normal(0, noise, slope.shape)),
     }
     settings = {"Lock-in>Amplitude": f"{state.modulation_v:.6E}"}
-    return _finished(
-        state, z_nm, sweep, 1, values, settings, jumps.any(), gaps.min() < touching, {}
-    )
+    touched = gaps.min() < touching
+    own = _finished(state, z_nm, sweep, 1, values, settings, jumps.any(), touched, {})
+    silent = not own.void and abs(current).max() < channels.FLOOR_NA
+    return dataclasses.replace(own, void="no current flowed") if silent else own
 
 
 def height_sweep(state: State, z_nm: float, depth_nm: float, sweeps: int, sweep: Sweep) -> Acquired:
@@ -126,7 +127,12 @@ def height_sweep(state: State, z_nm: float, depth_nm: float, sweeps: int, sweep:
     shift, facts = np.zeros(times.shape[1:]), {"past_minimum_nm": -math.inf}
     if state.oscillating:
         shifts = sensing.shift_hz(state, z.ravel(), bare.ravel(), share.ravel()).reshape(z.shape)
-        facts["past_minimum_nm"] = float(inwards[shifts.mean((0, 1)).argmin()] - inwards[-1])
+        least, nearest = shifts.argmin(), closest.argmin()
+        if (
+            closest.flat[least] < closest.max() - 0.002
+            and shifts.flat[nearest] > shifts.flat[least]
+        ):
+            facts["past_minimum_nm"] = float(closest.flat[least] - closest.flat[nearest])
         leaps = rng.uniform(0.2, 1, (sweeps, 1, 1)) * rng.choice((-1, 1), (sweeps, 1, 1))
         noise = channels.shift_noise_hz(state, sweep.integration_s * sweeps)
         shift = (shifts + jumps * leaps).mean(0) + rng.normal(0, noise, shift.shape)

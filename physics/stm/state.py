@@ -65,7 +65,7 @@ class State:
         self.bias_v, self.setpoint_na = self.scenario.bias_v, self.scenario.current_pa / 1e3
         self.range_na, self.held_z_nm, self.loop = 10.0, 0.0, Loop()
         self.feedback: str | None = "current"
-        self.withdrawn, self.coarse_steps = False, 0
+        self.withdrawn, self.coarse_steps, self.free_current_na = False, 0, 0.0
         self.oscillating, self.amplitude_nm = False, 0.05
         self.shift_zero_hz, self.shift_setpoint_hz = 0.0, 0.0
         self.lockin, self.modulation_v = False, 0.01
@@ -101,15 +101,18 @@ class State:
         return float(x + math.log(special.i0e(x))) / (2 * self.kappa)
 
     @property
+    def current_na(self) -> float:
+        """The setpoint; or unless the loop holds that, what flowed as the move or scan began."""
+        return self.setpoint_na if self.feedback == "current" else self.free_current_na
+
+    @property
     def resistance_kohm(self) -> float:
-        """Of the junction, while the loop holds the current; otherwise infinite."""
-        return 1e6 * abs(self.bias_v) / self.setpoint_na if self.feedback == "current" else math.inf
+        return 1e6 * abs(self.bias_v) / self.current_na if self.current_na else math.inf
 
     @property
     def change_rate(self) -> float:
         """Of the tip, per second of scanning or dragging."""
-        current_na = self.setpoint_na if self.feedback == "current" else 0
-        stress = 1 + current_na + (self.bias_v / 2) ** 2
+        stress = 1 + self.current_na + (self.bias_v / 2) ** 2
         return 0.0 if self.withdrawn else float(self.tip.change_rate) * stress
 
     @property

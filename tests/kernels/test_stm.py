@@ -137,7 +137,7 @@ class TestTheJunction:
         own, kappa = junction.Junction(tips.sharp_tip()), 5.123 * np.sqrt(4.25)
         current, slope = junction.tunnel(own, flat, 0.01, 0.4)
         assert current == pytest.approx(1e4 * 0.01 * np.exp(-2 * kappa * 0.4), rel=1e-4)
-        assert slope == pytest.approx(current / 0.01, rel=1e-4)
+        assert slope == pytest.approx(float(current) / 0.01, rel=1e-4)
         gap = jax.jit(lambda: junction.gap(own, flat, -3.0, 0.05))()
         assert junction.tunnel(own, flat, -3.0, gap)[0] == pytest.approx(-0.05, rel=1e-4)
 
