@@ -1,5 +1,6 @@
 """Every analyst that applies, on a set of frames and spectra."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from probegym.analysts.stm import corral, corral_fit, dispersion, force, herringbone, images
 from probegym.analysts.stm.atoms import find_atoms
 from probegym.analysts.stm.drift import measure_drift
-from probegym.analysts.stm.tip_state import diagnose
+from probegym.analysts.stm.tip_state import diagnose, spans_the_tips_states
 from probegym.kernels.stm.force import Sensor
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.files import PathLike
@@ -138,16 +139,30 @@ class _Set:
         return self.each(work)
 
     def tip(self) -> Jobs:
-        def work(frame: Frame) -> Finding:
-            try:
+        def work(names: list[str]) -> Finding:
+            frame, avoid = self.topograph(names[0]), None
+            with contextlib.suppress(InputError):
                 ring = _ring(frame)
-            except InputError:
-                return diagnose(frame, weights=self.tip_weights)._asdict()
-            return diagnose(
-                frame, None, (ring.centre_nm, ring.radius_nm + 3), self.tip_weights
-            )._asdict()
+                avoid = ring.centre_nm, ring.radius_nm + 3
+            spectrum = self.spectra[names[1]] if names[1:] else None
+            found = diagnose(frame, spectrum, avoid, self.tip_weights, least=2)
+            return found._asdict() | ({} if spectrum else {"untested": "dirty"})
 
-        return self.each(work)
+        # Near a scatterer, resonances would pass for the tip's own states.
+        wide = [k for k, v in self.spectra.items() if v.kind == "sts" and spans_the_tips_states(v)]
+        for name in self.frames:
+            yield [name, *(own for own in wide if self._on_bare_terrace(own, name))][:2], work
+
+    def _on_bare_terrace(self, spectrum: str, frame: str) -> bool:
+        at = np.array(self.spectra[spectrum].position_nm)
+        try:
+            own = self.topograph(frame)
+        except InputError:
+            return False
+        if not own.raster.holds(at) or own.raster.pixel_nm.max() > 0.5:
+            return False
+        away = np.hypot(*(find_atoms(own).positions_nm - at).T)
+        return bool(away.min(initial=9) > 2 and np.count_nonzero(away < 12) < 10)
 
     def herringbone(self) -> Jobs:
         def work(frame: Frame) -> Finding:
@@ -180,8 +195,15 @@ class _Set:
             ):
                 raise InputError("The frame does not resolve the ring's atoms.")
             found = corral_fit.fit_band([self.spectra[name] for name in names], atoms)
-            values = {name: getattr(found.band, name) for name in found.errors}
-            return {**values, "errors": found.errors, "misfit": found.misfit, "atoms": len(atoms)}
+            if found.misfit > 0.03:
+                raise InputError(f"The T-matrix misses the spectrum by {found.misfit:.0%}.")
+            values = {name: getattr(found.band, name) for name in found.noise_errors}
+            return {
+                **values,
+                "noise_errors": found.noise_errors,
+                "misfit": found.misfit,
+                "atoms": len(atoms),
+            }
 
         for names in (own for group in self.sweeps("sts") for own in self.places(group, 0.1)):
             at = np.array(self.spectra[names[0]].position_nm)
@@ -195,44 +217,57 @@ class _Set:
                 yield [*names, name], lambda a: work(a[:-1], self.topograph(a[-1]))
 
     def dispersion(self) -> Jobs:
-        def work(fit: Callable[[Any], dispersion.Dispersion], data: Any) -> Finding:
-            if (found := fit(list(data))).explained < 0.3:
-                raise InputError(f"A parabola explains only {found.explained:.0%} of the ripples.")
-            return found._asdict()
-
         for names in self.sweeps("sts"):
             if len(self.places(names, 0.1)) >= 8:
-                yield names, lambda a: work(dispersion.from_spectra, map(self.spectra.get, a))
+                yield names, lambda a: dispersion.from_spectra(self._of(a))._asdict()
         if len(maps := [name for name, own in self.frames.items() if "didv" in own.images]) > 2:
-            yield maps, lambda a: work(dispersion.from_maps, map(self.topograph, a))
+            yield maps, lambda a: dispersion.from_maps([*map(self.topograph, a)])._asdict()
 
     def force(self) -> Jobs:
+        """A finding for each place that is not bare. Those that pull least are taken as bare."""
+
         def work(names: list[str]) -> Finding:
-            """The place with the deepest Δf at the heights that all share is taken for the atom."""
-            sensor, spectra = self._sensor(self.spectra[names[0]]), self.spectra
-            longest = max(np.ptp(force.curve(spectra[name]).z_nm) for name in names)
-            names = [
-                name for name in names if np.ptp(force.curve(spectra[name]).z_nm) > 0.6 * longest
-            ]
-            groups = [[spectra[name] for name in group] for group in self.places(names, 0.3)]
-            if len(groups) == 1:
-                z, pull = force.invert(force.difference(groups[0], []), sensor)
-                return {"background": "not subtracted", "z_nm": z, "sader_jarvis_pn": pull}
-            over = min(groups, key=lambda group: force.difference(group, []).shift_hz.min())
-            curve = force.difference(over, [own for g in groups if g is not over for own in g])
+            sensor, (over, *beside) = self._sensor(self._of(names)), self.places(names, 0.3)
+            curve = force.difference(self._of(over), [own for b in beside for own in self._of(b)])
             z, pull = force.invert(curve, sensor)
-            return {
-                "atom_nm": over[0].position_nm,
-                **force.fit_forward(curve, sensor)._asdict(),
-                "sader_jarvis": force.fit_inverted(curve, sensor)._asdict(),
+            inverted = {
+                "at_nm": self.spectra[over[0]].position_nm,
                 "z_nm": z,
                 "sader_jarvis_pn": pull,
             }
+            if not beside:
+                return {"background": "not subtracted", **inverted}
+            if max((bond := force.fit_forward(curve, sensor)).relative_errors) > 0.2:
+                raise InputError("The difference of the curves shows no bond above the noise.")
+            return {
+                **bond._asdict(),
+                "sader_jarvis": force.fit_inverted(curve, sensor)._asdict(),
+                **inverted,
+            }
 
         for names in self.sweeps("zspec"):
-            yield names, work
+            try:
+                spans = {name: np.ptp(force.curve(self.spectra[name]).z_nm) for name in names}
+                groups = self.places(
+                    [n for n in names if spans[n] > 0.6 * max(spans.values())], 0.3
+                )
+                bare = force.bare([self._of(group) for group in groups])
+            except InputError:
+                yield names, work
+                continue
+            beside = [
+                name for group, own in zip(groups, bare, strict=True) if own for name in group
+            ]
+            over = [group + beside for group, own in zip(groups, bare, strict=True) if not own]
+            yield from ((own, work) for own in over or groups)
 
-    def _sensor(self, spectrum: Spectrum) -> Sensor:
+    def _of(self, names: list[str]) -> list[Spectrum]:
+        return [self.spectra[name] for name in names]
+
+    def _sensor(self, spectra: list[Spectrum]) -> Sensor:
+        spectrum, swings = spectra[0], [np.nanmean(s["amp"]) for s in spectra if s.sweeps("amp")]
+        if swings and np.ptp(swings) > 0.05 * max(swings):
+            raise InputError("The curves have different amplitudes. Analyse each set alone.")
         found = {
             "f0_hz": number(lookup(spectrum.header, "Oscillation Control>Center Frequency (Hz)")),
             "k_n_per_m": number(lookup(spectrum.header, "Oscillation Control>Stiffness (N/m)")),

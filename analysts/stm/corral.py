@@ -13,6 +13,8 @@ from probegym.physics.stm.data import Frame, Spectrum
 from probegym.physics.stm.shapes import PROMINENCE, prominent
 
 _BAND_NM = 1.3
+_CLEAR = 8.0
+"""A peak's prominence is at least so many times the noise that smoothing leaves."""
 
 
 class Ring(NamedTuple):
@@ -37,7 +39,7 @@ class Gap(NamedTuple):
 
 
 class Peaks(NamedTuple):
-    """Ascending, with each one's prominence as a share of the range above the band's onset."""
+    """Ascending, with each one's prominence as a share of the range; and the onset, or NaN."""
 
     energies_mev: np.ndarray
     prominences: np.ndarray
@@ -78,6 +80,8 @@ def fit_ring(frame: Frame, near: Ring | None = None) -> Ring:
         plane = np.linalg.qr(np.column_stack([at - found[:2], np.ones(len(at))]))[0]
         flat = values - plane @ (plane.T @ values)
         found = optimize.leastsq(_misses, found, (at, plane, flat), ftol=1e-5, full_output=True)[0]
+    if not (abs(found[2] - near.radius_nm) < 1.5 and abs(found[3]) < min(found[2] / 2, 1.2)):
+        raise InputError("The frame shows no ring of atoms.")
     relief = images.relief(frame, z, 0.3)[0]
     return Ring(found[:2], float(found[2]), _filled(frame, relief, found[:2], found[2]))
 
@@ -112,7 +116,7 @@ def volume_nm3(frame: Frame, points_nm: np.ndarray) -> np.ndarray:
 
 
 def find_peaks(spectra: list[Spectrum], share: float = PROMINENCE) -> Peaks:
-    """The maxima of the spectra's mean dI/dV, above where it first gets halfway to its median."""
+    """The maxima of the spectra's mean dI/dV, above the band's onset if they show one."""
     biases = spectra[0]["v"]
     if any(own["v"].shape != biases.shape or not np.allclose(own["v"], biases) for own in spectra):
         raise InputError("Spectra that are averaged must have the same biases.")
@@ -127,14 +131,19 @@ def find_peaks(spectra: list[Spectrum], share: float = PROMINENCE) -> Peaks:
         min(max(9, round(3.5 * (5 * noise / (share * np.ptp(slope))) ** 2)), len(slope) // 4) | 1
     )
     smooth = signal.savgol_filter(slope, width, 4)
-    onset = int((smooth >= (slope[:5].mean() + np.median(smooth)) / 2).argmax())
+    floor, left = slope[:5].mean(), noise * math.sqrt(3.5 / width)
+    rises = np.median(smooth) - floor > 4 * noise / math.sqrt(5) + 0.05 * abs(floor)
+    onset = int((smooth >= (floor + np.median(smooth)) / 2).argmax()) if rises else 0
     first = min(onset + round(0.005 / step), len(slope) - 3)
-    index, prominences = prominent(smooth[first:], share)
+    span = np.ptp(smooth[first:]) or 1.0
+    index, prominences = prominent(smooth[first:], max(share, _CLEAR * left / span))
     widths = signal.peak_widths(smooth[first:], index)[0]
-    found = [
-        _summit(biases, slope, first + i, max(w / 2, 4)) for i, w in zip(index, widths, strict=True)
-    ]
-    return Peaks(1e3 * np.array(found), prominences, 1e3 * float(biases[onset]))
+    apart = np.diff(index, prepend=-len(slope), append=2 * len(slope))
+    reaches = np.minimum(np.maximum(widths / 2, 4), np.minimum(apart[:-1], apart[1:]) / 2 + 1)
+    found = [_summit(biases, slope, first + i, r) for i, r in zip(index, reaches, strict=True)]
+    return Peaks(
+        1e3 * np.array(found), prominences, 1e3 * float(biases[onset]) if rises else math.nan
+    )
 
 
 def _summit(biases: np.ndarray, slope: np.ndarray, index: int, reach: float) -> float:

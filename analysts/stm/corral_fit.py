@@ -11,6 +11,7 @@ from probegym.analysts.stm.dispersion import conductance
 from probegym.analysts.stm.fitting import fit
 from probegym.kernels.stm import surface_state
 from probegym.kernels.stm.surface_state import Band
+from probegym.physics.errors import InputError
 from probegym.physics.stm.corral import corral_spectrum
 from probegym.physics.stm.data import Spectrum
 
@@ -27,21 +28,23 @@ _FITTED = {
 
 
 class BandFit(NamedTuple):
-    """`errors` are the standard errors of the fitted fields, from noise alone, and `misfit` the
-    root mean square miss as a share of the mean dI/dV."""
+    """`noise_errors` are the standard errors of the fitted fields, from noise alone, and `misfit`
+    the root mean square miss as a share of the mean dI/dV."""
 
     band: Band
-    errors: dict[str, float]
+    noise_errors: dict[str, float]
     misfit: float
 
 
 def fit_band(spectra: list[Spectrum], atoms_nm: np.ndarray, point_nm: Any = None) -> BandFit:
     """The spectra are of one point, by default the first one's, and begin below the band.
 
-    The model is the density of states times a quadratic, for the junction's transmission.
+    The model is the density of states times a quadratic, for the junction's transmission. The
+    point may move by 1 nm, for drift.
     """
     order = spectra[0]["v"].argsort()
-    onset_ev = find_peaks(spectra).onset_mev / 1e3
+    if np.isnan(onset_ev := find_peaks(spectra).onset_mev / 1e3):
+        raise InputError("The spectrum shows no onset of a band. Begin the sweep below it.")
     slopes = np.mean([conductance(own) for own in spectra], 0)[order]
     parts = np.array_split(np.stack([spectra[0]["v"][order], slopes], 1), min(_POINTS, len(order)))
     biases, slopes = np.array([part.mean(0) for part in parts]).T
@@ -56,8 +59,8 @@ def fit_band(spectra: list[Spectrum], atoms_nm: np.ndarray, point_nm: Any = None
         return float(np.linalg.norm(design @ np.linalg.lstsq(design, slopes)[0] - slopes))
 
     usual = Band(onset_ev, min(np.geomspace(0.2, 0.6, 32).tolist(), key=miss))
-    start = [getattr(usual, name) for name in _FITTED] + [0.7, 0, 0]
-    bounds = np.transpose([*_FITTED.values(), *[(-np.inf, np.inf)] * 3])
+    start = [getattr(usual, name) for name in _FITTED] + [0.05, 0.05, 0.7, 0, 0]
+    bounds = np.transpose([*_FITTED.values(), *[(-1, 1)] * 2, *[(-np.inf, np.inf)] * 3])
     found, errors, misfit = fit(_misses, start, biases, slopes, atoms, bounds=tuple(bounds))
     named = (dict(zip(_FITTED, own.tolist(), strict=False)) for own in (found, errors))
     return BandFit(Band(**next(named)), next(named), misfit)
@@ -68,7 +71,7 @@ _density = jax.jit(surface_state.density)
 
 def _misses(p: Any, biases_v: Any, slopes: Any, atoms_nm: Any) -> Any:
     band = Band(**dict(zip(_FITTED, p, strict=False)))
-    scattered = corral_spectrum(band, biases_v, atoms_nm, jnp.zeros(2, atoms_nm.dtype))
+    scattered = corral_spectrum(band, biases_v, atoms_nm, p[-5:-3])
     return (
         surface_state.density(band, biases_v, scattered) * jnp.polyval(p[:-4:-1], biases_v) - slopes
     )

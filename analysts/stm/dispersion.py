@@ -75,8 +75,8 @@ def find_edge(frame: Frame, near_nm: np.ndarray | None = None, reach_nm: float =
 
 
 def from_spectra(spectra: Sequence[Spectrum], distances_nm: np.ndarray | None = None) -> Dispersion:
-    """From bias spectra along a line that leads away from a step. Without their distances, the step is
-    taken to lie 1 nm beyond the end at which the spectra differ most."""
+    """From bias spectra along a line that leads away from a step. Without their distances, the step
+    is taken to lie 1 nm beyond the end at which the spectra differ most."""
     biases = spectra[0]["v"]
     if len(spectra) < 8 or any(
         not np.array_equal(own["v"].round(6), biases.round(6)) for own in spectra
@@ -192,8 +192,14 @@ def fit_dispersion(
     best = optimize.minimize(
         lambda p: -along(p[:1], p[1:])[0] / total, start, method="Nelder-Mead", tol=1e-6
     )
+    explained, chance = -float(best.fun), 2 / (len(distances_nm) - 3)
+    # Noise lets any parabola explain `chance`, and the best of many a few of its spreads more.
+    needed = chance * (1 + 7 / np.sqrt(len(biases_v))) + 0.1
+    if explained < needed or not (bottoms[0] < best.x[0] and 0.1 < best.x[1] < 1.5):
+        raise InputError(
+            f"No band shows: a parabola explains {explained:.0%} of the ripples, and "
+            f"{min(needed, 1):.0%} are needed. Take more places, or integrate for longer."
+        )
     clear = (power.max(1) > 0.4 * (ripples**2).sum(1)) & (biases_v > best.x[0])
     own = np.where(clear, wavenumbers[power.argmax(1)], np.nan)
-    return Dispersion(
-        1e3 * float(best.x[0]), abs(float(best.x[1])), -float(best.fun), biases_v, own
-    )
+    return Dispersion(1e3 * float(best.x[0]), abs(float(best.x[1])), explained, biases_v, own)

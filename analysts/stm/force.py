@@ -61,6 +61,21 @@ def difference(over: Sequence[Spectrum], beside: Sequence[Spectrum]) -> Curve:
     return Curve(z, np.asarray(on - off))
 
 
+def bare(places: Sequence[Sequence[Spectrum]]) -> list[bool]:
+    """Which places' curves are like the one that pulls least, at the heights that all share.
+
+    Like means nearer to it than a fifth of the way to the least like.
+    """
+    every = [own for place in places for own in place]
+    z = difference(every, []).z_nm
+    means = np.array([np.mean([np.interp(z, *curve(own)) for own in place], 0) for place in places])
+    means = signal.savgol_filter(means, max(len(z) // 10, 3) | 1, 2)
+    means -= means[:, -len(z) // 8 :].mean(1, keepdims=True)
+    flattest = means[abs(means).sum(1).argmin()]
+    apart = abs(means - flattest).max(1)
+    return [bool(own <= 0.2 * apart.max()) for own in apart]
+
+
 def fit_forward(own: Curve, sensor: Sensor) -> Bond:
     """By gradient through the kernel of the frequency shift, so with no bias from an inversion."""
     z = own.z_nm - own.z_nm.min()

@@ -9,7 +9,6 @@ from probegym.physics.errors import InputError
 from probegym.physics.stm.data import Frame
 
 JUMP_NM = 0.012
-_OPENING_NM = 3.5
 
 
 def finished_part(frame: Frame) -> Frame:
@@ -80,10 +79,13 @@ def without_plane(image: np.ndarray) -> np.ndarray:
     return np.asarray(image - np.median(image[::2, ::2]))
 
 
-def relief(frame: Frame, z_nm: np.ndarray, width_nm: float = 0.15) -> tuple[np.ndarray, np.ndarray]:
-    """What stands on the surface and is under 3.5 nm wide, and the surface with its steps."""
+def relief(
+    frame: Frame, z_nm: np.ndarray, width_nm: float = 0.15, widest_nm: float = 3.5
+) -> tuple[np.ndarray, np.ndarray]:
+    """What stands on the surface and is narrower than `widest_nm`, and the surface with its
+    steps."""
     z = smoothed(frame, without_plane(z_nm), width_nm)
-    size = np.minimum(2 * np.round(_OPENING_NM / 2 / frame.raster.pixel_nm[::-1]) + 1, z.shape)
+    size = np.minimum(2 * np.round(widest_nm / 2 / frame.raster.pixel_nm[::-1]) + 1, z.shape)
     ground = ndimage.grey_opening(z, np.maximum(size, 3).astype(int))
     return z - ground - np.median((z - ground)[::2, ::2]), ground
 

@@ -106,6 +106,10 @@ def glimpse(look: Look, line_s: Number = LINE_S) -> Glimpse:
     )
 
 
+def spans_the_tips_states(spectrum: Spectrum) -> bool:
+    return bool(spectrum["v"].min() <= -0.55 and spectrum["v"].max() >= 0.55)
+
+
 def diagnose(
     frame: Frame,
     spectrum: Spectrum | None = None,
@@ -113,7 +117,8 @@ def diagnose(
     weights: PathLike | None = None,
     least: int = 1,
 ) -> Diagnosis:
-    """From the median look of a frame's adatoms, `least` or more, but for those in the disc `avoid`.
+    """From the median look of a frame's adatoms, `least` or more, but for those in the disc
+    `avoid`.
 
     A spectrum should be of the bare terrace, from −0.55 to 0.55 V or further.
     """
@@ -139,7 +144,7 @@ def diagnose(
     slopes = np.zeros_like(BIASES_V)
     if spectrum is not None:
         biases, order = spectrum["v"], spectrum["v"].argsort()
-        if biases.min() > -0.55 or biases.max() < 0.55:
+        if not spans_the_tips_states(spectrum):
             raise InputError(
                 "Telling a dirty tip needs a spectrum from −0.55 to 0.55 V or further."
             )

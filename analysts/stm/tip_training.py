@@ -52,11 +52,13 @@ def example(key: Array) -> tuple[Glimpse, Array]:
     split = tips.pulsed(tip, 4.0, False, between("luck", 0, 1, tips.LUCK).at[0].set(1))
     tip = select(between("split", 0, 1) < 0.1, dataclasses.replace(tip, apexes=split.apexes), tip)
 
+    line_s = closeup.SIZE_NM / (speed := 5 + tip_state.FASTEST_NM_S * between("speed", 0, 1) ** 2)
     shape = between("height", 0.07, 0.15), between("width", 0.24, 0.36)
     centre, other = between("centre", -0.12, 0.12, 2), between("other", -6, 6, 2)
+    # A frame's patch is centred on the atom as it appears, which trails by most of the loop's lag.
+    centre = centre.at[0].add(-speed * between("trail", 0.5e-3, 0.95e-3))
     other_nm = jnp.where((between("crowd", 0, 1) < 0.25) & (jnp.hypot(*other) > 1), shape[0], 0)
     atoms = jnp.stack([jnp.stack([*centre, *shape]), jnp.stack([*other, other_nm, shape[1]])])
-    line_s = closeup.SIZE_NM / (5 + tip_state.FASTEST_NM_S * between("speed", 0, 1) ** 2)
     band = Band(
         between("bottom", -0.5, -0.4),
         between("mass", 0.33, 0.44),

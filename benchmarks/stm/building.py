@@ -1,5 +1,6 @@
 """The protocols that move atoms: positioning one, and repairing a corral."""
 
+import cmath
 import dataclasses
 import math
 
@@ -29,27 +30,32 @@ class Dragger:
         self.pilot, self.kohm, self.proven = pilot, _FIRST_KOHM, False
         pilot.stm.set_current_range(full_scale_na=100)
 
-    def drag(self, start_nm: np.ndarray, end_nm: np.ndarray) -> bool:
+    def drag(self, start_nm: np.ndarray, end_nm: np.ndarray) -> int:
         """Go over the way again, from where the hops say the atom is, until they add up. Returns
-        whether they did."""
-        length, hops, idle, first_kohm = math.dist(start_nm, end_nm), 0, 0, self.kohm
+        their number, or 0 if they never did.
+
+        Each stroke risks a pick-up, but a lower resistance raises that risk more steeply.
+        """
+        length, counts, first_kohm = math.dist(start_nm, end_nm), list[int](), self.kohm
         way, wanted = (end_nm - start_nm) / length, (length - 0.2) / _SPACING_NM
-        for _ in range(16):
-            # A first short piece tries the resistance in less time.
-            trial = not self.proven and length > 1.5
-            from_nm = float(np.clip(0.21 * hops - 0.2, 0, max(length - 0.6, 0)))
-            until_nm = min(from_nm + 1.2, length) if trial else length
-            hops += (count := self.stroke(start_nm + from_nm * way, start_nm + until_nm * way))
-            self.proven, idle = self.proven or count > 2, 0 if count else idle + 1
-            if hops >= max(wanted, 1) or (idle and hops and hops > wanted - 2):
-                self.kohm *= 1.08 if count > 15 else 1
-                return True
-            if idle == (4 if self.proven else 8):
-                break
-            if count < (3 if trial else 7):
-                self.kohm = max(self.kohm * (0.85 if count or self.proven else 0.75), _LEAST_KOHM)
+        while len(counts) < 40 and counts[-(idle := 5 if self.proven else 10) :] != [0] * idle:
+            from_nm = float(np.clip(0.21 * sum(counts) - 0.2, 0, max(length - 0.6, 0)))
+            # A short piece tries a doubtful resistance in less time.
+            doubtful = not self.proven or min(counts[-1:], default=9) < 4
+            until_nm = min(from_nm + 1.2 + 0.05 * sum(counts), length) if doubtful else length
+            counts.append(self.stroke(start_nm + from_nm * way, start_nm + until_nm * way))
+            hops, self.proven = sum(counts), self.proven or counts[-1] > 2
+            if until_nm == length and (
+                hops >= max(wanted, 1) or (hops > max(wanted - 2, 0) and not counts[-1])
+            ):
+                self.kohm *= 1.08 if counts[-1] > 15 else 1
+                return hops
+            if not self.proven and not hops:
+                self.kohm = max(0.8 * self.kohm, _LEAST_KOHM)
+            elif len(counts) > 1 and sum(counts[-2:]) < 3:
+                self.kohm = max(0.9 * self.kohm, _LEAST_KOHM)
         self.kohm = first_kohm
-        return False
+        return 0
 
     def stroke(self, start_nm: np.ndarray, end_nm: np.ndarray) -> int:
         """Returns the number of hops."""
@@ -123,10 +129,18 @@ def repair(pilot: Pilot) -> None:
     ring = ring._replace(centre_nm=pilot.steady(ring.centre_nm, size_nm))
 
     def look(bias_v: float = QUIET[0]) -> tuple[Frame, corral.Ring, np.ndarray]:
-        pilot.tunnel(bias_v, QUIET[1])
-        frame = pilot.frame(ring.centre_nm, size_nm, 192, 0.25)
-        pilot.tunnel(*QUIET)
-        own, atoms = corral.fit_ring(frame, ring), find_atoms(frame).positions_nm
+        centre = ring.centre_nm
+        for _ in range(3):
+            pilot.tunnel(bias_v, QUIET[1])
+            frame = pilot.frame(centre, size_nm, 192, 0.25)
+            pilot.tunnel(*QUIET)
+            if not (pilot.jumped and pilot.recheck(centre, ring)):
+                break
+            centre = pilot.steady(centre, size_nm)
+        own, atoms = (
+            corral.fit_ring(frame, ring._replace(centre_nm=centre)),
+            find_atoms(frame).positions_nm,
+        )
         return frame, own, atoms[np.hypot(*(atoms - own.centre_nm).T) > own.radius_nm + 0.7]
 
     frame, ring, spares = look(PLAIN_V)
@@ -136,7 +150,7 @@ def repair(pilot: Pilot) -> None:
     lacking = gap.volume_nm3 / np.median(corral.volume_nm3(frame, spares))
     sites = gap.sites_nm(ring, int(np.clip(min(len(spares), math.floor(lacking + 0.7)), 1, None)))
     dragger, empty = Dragger(pilot), list(range(len(sites)))
-    for _ in range(3 * len(sites)):
+    for _ in range(4 * len(sites)):
         before, (frame, ring, spares) = (frame, ring), look()
         if not empty or not len(spares):
             break
@@ -146,7 +160,11 @@ def repair(pilot: Pilot) -> None:
             ((a, s) for a in range(len(spares)) for s in empty),
             key=lambda pair: _hazard(spares, pair[0], gates[pair[1]], ring),
         )
-        if not dragger.drag(spares[atom], gates[site]):
+        to = _around(ring, spares[atom], gates[site])
+        # One vacancy may stay, so an atom from afar is not worth the risk to the ring.
+        if len(empty) == 1 and math.dist(spares[atom], gates[site]) > 10:
+            break
+        if not dragger.drag(spares[atom], to):
             pilot.condition()  # It may have picked an atom up.
             ring = ring._replace(centre_nm=pilot.steady(ring.centre_nm, size_nm))
             continue
@@ -157,10 +175,11 @@ def repair(pilot: Pilot) -> None:
         if not len(spares) or (miss := KDTree(spares).query(gate))[0] > 0.5:
             pilot.recheck(ring.centre_nm, ring)
             continue
-        dragger.drag(spares[miss[1]], end)
-        for _ in range(3):
-            if not dragger.stroke(gate, end):
-                break
+        # A zigzag takes more hops, so too few may have left the atom short of its site.
+        if dragger.drag(spares[miss[1]], end) < math.dist(spares[miss[1]], end) / 0.22:
+            for _ in range(4):
+                if not dragger.stroke((gate + end) / 2, end):
+                    break
         empty.remove(site)
         if pilot.recheck(ring.centre_nm, ring):
             ring = ring._replace(centre_nm=pilot.steady(ring.centre_nm, size_nm))
@@ -215,6 +234,15 @@ def _off_path(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndar
     way = end - start
     along = ((points - start) @ way / max(way @ way, 1e-9)).clip(0, 1)
     return np.asarray(np.hypot(*(points - start - along[:, None] * way).T))
+
+
+def _around(ring: corral.Ring, start_nm: np.ndarray, end_nm: np.ndarray) -> np.ndarray:
+    """The end, or a point on the way there if a straight line would come near the ring."""
+    start, end = (complex(*(own - ring.centre_nm)) for own in (start_nm, end_nm))
+    if abs(turn := cmath.phase(end / start)) < 0.7:
+        return end_nm
+    angle = cmath.phase(start) + math.copysign(0.6, turn)
+    return np.asarray(ring.centre_nm + (ring.radius_nm + 3) * images.heading(angle))
 
 
 def _hazard(spares: np.ndarray, atom: int, gate_nm: np.ndarray, ring: corral.Ring) -> float:

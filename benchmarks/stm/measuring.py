@@ -91,21 +91,25 @@ def standing_waves(pilot: Pilot) -> None:
 
 
 def _widest_terrace(frame: Frame) -> tuple[np.ndarray, np.ndarray, float]:
-    """A point on a step, the direction from it onto the terrace, and the room there."""
+    """A point on a step far from defects, the direction from it onto the terrace, and the room
+    there."""
     points, slopes = dispersion.step_pixels(frame)
     normal = slopes.sum(0) / np.hypot(*slopes.sum(0))
-    found, half_nm = find_atoms(frame, 2), frame.raster.size_nm[0] / 2
-    tree = KDTree(np.vstack([points, found.positions_nm]))
-    own = points[(abs(points - frame.raster.center_nm) < half_nm - 6).all(1)]
+    standing = images.relief(frame, images.heights(frame), 0.6, 10)[0] > 0.02
+    defects, tree = KDTree(images.places(frame)[standing]), KDTree(points)
+    half_nm = frame.raster.size_nm[0] / 2
+    own = points[(abs(points - frame.raster.center_nm) < half_nm - 15).all(1)]
     own = (own if len(own) else points)[::5]
     ahead = np.arange(4, 28.0)
     best = []
     for away in (normal, -normal):
         clear = tree.query(own[:, None] + ahead[:, None] * away)[0] > 0.7 * ahead - 1
         room = 1.7 * (3 + np.cumprod(clear, 1).sum(1))
-        choice = (room - 0.05 * np.hypot(*own.T)).argmax()
-        best.append((own[choice], away, float(room[choice])))
-    return max(best, key=lambda one: one[2])
+        # A defect's waves have the same period, and another phase.
+        merit = room.clip(0, 40) + 2 * defects.query(own + 5 * away)[0].clip(0, 25)
+        choice = (merit := merit - 0.05 * np.hypot(*own.T)).argmax()
+        best.append((merit[choice], own[choice], away, float(room[choice])))
+    return max(best, key=lambda one: one[0])[1:]
 
 
 def find_corral(pilot: Pilot) -> corral.Ring:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import os
 import platform
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 
 from probegym.envs.task import Task
 from probegym.physics.errors import InputError
+from probegym.physics.executor import Executor
 from probegym.physics.files import PathLike, check_writable, write_text
 from probegym.physics.stm.data import Frame, Spectrum
 from probegym.physics.stm.nanonis import write_measurement
@@ -27,6 +29,13 @@ EPISODE, ACTIONS, EVENTS, REPORT, DATA = (
     "events.json",
     "report.json",
     "data",
+)
+_SETTINGS = (
+    "XLA_FLAGS",
+    "JAX_ENABLE_X64",
+    "OPENBLAS_CORETYPE",
+    "OPENBLAS_NUM_THREADS",
+    "OMP_NUM_THREADS",
 )
 
 
@@ -123,5 +132,7 @@ def environment() -> dict[str, str]:
     return {
         **{name: version(name) for name in ("probegym", "jax", "jaxlib", "numpy", "scipy")},
         "device": jax.local_devices()[0].device_kind,
+        "settings": " ".join(f"{k}={v}" for k, v in sorted(os.environ.items()) if k in _SETTINGS),
+        "cores": str(Executor().workers),
         "processor": " ".join([platform.system(), platform.machine(), model, *features]),
     }

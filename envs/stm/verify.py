@@ -20,6 +20,7 @@ TOLERANCE = 1e-3
 """Of an array's largest magnitude, or of a number."""
 MAX_BYTES = 2**30
 _SHOWN = 10
+_COMPUTED = ("trace", "tip", "reference", "checks: value")
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Verification:
         lines = [f"{self.task}: verified, {self.calls} calls and {self.files} files."]
         if not self.exact:
             lines.append(
-                f"The hashes differ here ({'; '.join(self.environment) or 'another build'}), so "
+                f"The hashes differ here ({'; '.join(self.environment)}), so "
                 f"the stored data were compared with the replay's. They agree to "
                 f"{self.largest_gap:.1g} of their size, where {TOLERANCE:g} is allowed."
             )
@@ -95,9 +96,12 @@ def _verify(folder: Path, head: dict[str, Any], lines: list[dict[str, Any]]) -> 
     ]
 
     def compare(what: str, stored: Any, wanted: Any) -> None:
-        if place := _difference(stored, json.loads(journal.plain_json(wanted)), what):
+        if place := _difference(
+            stored, json.loads(journal.plain_json(wanted)), what, bool(found.environment)
+        ):
             found.faults.append(f"{place} is not what the replay gives")
 
+    reports = []
     for number, line in enumerate(lines):
         where, start_s, result = (
             f"{ACTIONS}, line {number + 1}",
@@ -116,6 +120,8 @@ def _verify(folder: Path, head: dict[str, Any], lines: list[dict[str, Any]]) -> 
         if line["kind"] == "act" and "file" in result:
             kept = replay.microscope.frames if "frame" in result else replay.microscope.spectra
             _compare_file(found, folder / DATA / result["file"], line["sha256"], kept[-1].data)
+        if line["kind"] in ("report", "diagnosis"):
+            reports.append(json.loads(journal.plain_json(journal.reported(replay))))
         found.calls += 1
 
     events, found.passed = _json(folder / EVENTS), replay.verdict().passed
@@ -125,7 +131,7 @@ def _verify(folder: Path, head: dict[str, Any], lines: list[dict[str, Any]]) -> 
         compare(f"{EPISODE}: finished", True, replay.finished)
         compare(REPORT, _json(folder / REPORT), journal.reported(replay))
         outcome = journal.outcome(replay)
-        for own in (head, outcome) if not found.exact else ():
+        for own in (head, outcome) if found.environment else ():
             for one in own["verdict"]["checks"]:
                 del one["reason"]
         compare(EPISODE, {name: head[name] for name in outcome}, outcome)
@@ -136,6 +142,15 @@ def _verify(folder: Path, head: dict[str, Any], lines: list[dict[str, Any]]) -> 
                 found.faults.append(f"{name} does not have its hash in {EPISODE}")
     elif "verdict" in head:
         found.faults.append(f"{EPISODE} has a verdict, but is not finished")
+    elif (folder / REPORT).exists() and _json(folder / REPORT) not in reports[-2:]:
+        found.faults.append(f"{REPORT} is not what the replay gives")
+    named = {line["result"]["file"] for line in lines if "sha256" in line}
+    others = sorted(p.name for p in (folder / DATA).glob("[!.]*.*") if p.name not in named)
+    # A kill may also fall between a file and its line.
+    if len(others := [name for name in others if name.lower().endswith((".sxm", ".dat"))]) > (
+        not found.finished
+    ):
+        found.faults.append(f"{DATA} holds {others[-1]}, which no action made")
     return found
 
 
@@ -149,6 +164,8 @@ def _compare_file(
     stored, replayed = journal.named_arrays(read_measurement(path)), journal.named_arrays(data)
     same = journal.hashes(data).items() <= sums.items()
     found.exact &= same
+    if not same and not found.environment:
+        found.faults.append(f"{DATA}/{path.name} has other hashes, in the same environment")
     for name, wanted in replayed.items():
         own = stored.get(name, np.empty(0))
         gap = abs(own - wanted).max() if own.shape == wanted.shape else math.inf
@@ -158,21 +175,22 @@ def _compare_file(
             found.faults.append(f"{DATA}/{path.name}: {name} is not what the replay gives")
 
 
-def _difference(stored: Any, wanted: Any, place: str) -> str:
-    """Where two JSON values first differ, or nothing."""
+def _difference(stored: Any, wanted: Any, place: str, elsewhere: bool) -> str:
+    """Where two JSON values first differ, or nothing. On another machine, what was measured
+    or computed there has some slack."""
     if isinstance(stored, dict) and isinstance(wanted, dict) and stored.keys() == wanted.keys():
         parts = [(stored[key], wanted[key], f"{place}: {key}") for key in wanted]
     elif isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
         parts = [(*pair, place) for pair in zip(stored, wanted, strict=True)]
     elif isinstance(stored, float) and isinstance(wanted, float):
-        exact = place.endswith(("_s", "value"))
+        loose = elsewhere and any(f": {name}" in place for name in _COMPUTED)
         close = math.isclose(
-            stored, wanted, rel_tol=1e-6 if exact else TOLERANCE, abs_tol=2e-3 * (not exact)
+            stored, wanted, rel_tol=TOLERANCE if loose else 1e-9, abs_tol=1e-4 * loose
         )
         return "" if close else place
     else:
         return "" if stored == wanted else place
-    return next((found for part in parts if (found := _difference(*part))), "")
+    return next((found for part in parts if (found := _difference(*part, elsewhere))), "")
 
 
 def _json(path: Path, lines: bool = False) -> Any:

@@ -9,7 +9,6 @@ import pytest
 from typer.testing import CliRunner
 
 import probegym as pg
-from probegym.analysts.stm import tip_state
 from probegym.cli import app
 from probegym.kernels.stm import tip as tips
 from probegym.oracle.stm import truth
@@ -43,9 +42,10 @@ def test_drift_and_atoms_from_files_that_the_command_reads(tmp_path):
 def test_the_classifier_names_the_tip_of_the_full_microscope(state):
     stm = calm_stm("P4", 1)
     stm.state.tip = jax.device_get(tips.spoiled(tips.sharp_tip(), state, 0.5, 1.0))
+    stm.move_tip(x_nm=place_of(stm, 0)[0] + 3, y_nm=place_of(stm, 0)[1])
     stm.sts(v_start=-0.6, v_end=0.6, points=64, integration_ms=20)
     frame = look_at(stm, place_of(stm, 0), 40, 160, 0.15)
-    assert tip_state.diagnose(frame, stm.microscope.spectra[0].data).state == tips.STATES[state]
+    assert only([frame, stm.microscope.spectra[0].data], "tip")["state"] == tips.STATES[state]
 
 
 def test_a_herringbone_gives_both_periods_and_its_direction_and_copper_none():
@@ -111,7 +111,7 @@ def test_a_corral_gives_its_circle_its_peaks_and_through_the_t_matrix_its_band()
 def test_a_forward_fit_of_the_force_is_free_of_sader_and_jarviss_bias(tmp_path):
     stm = calm_stm("P5")
     stm.pll(on=True, amplitude_pm=30)
-    stm.move_tip(x_nm=place_of(stm, 0)[0], y_nm=place_of(stm, 0)[1])
+    stm.state.scanner.position_nm = place_of(stm, 0)
     top = stm.status()["z_nm"] + 0.7
     for number, offset in enumerate((0, 2.5, -2.5)):
         x, y = place_of(stm, 0) + (offset, 0)
@@ -124,8 +124,23 @@ def test_a_forward_fit_of_the_force_is_free_of_sader_and_jarviss_bias(tmp_path):
     assert found["f_min_pn"] == pytest.approx(wanted["force_minimum"], rel=0.01)
     assert found["f_decay_pm"] == pytest.approx(wanted["force_decay"], rel=0.01)
     assert 0.88 < found["sader_jarvis"]["f_min_pn"] / wanted["force_minimum"] < 0.97
+    twin = dataclasses.replace(stm.microscope.spectra[0].data, position_nm=(90, 90))
+    both = pg.analyse_stm([twin, *(own.data for own in stm.microscope.spectra)], "force")
+    assert [own["f_min_pn"] for own in both] == pytest.approx([found["f_min_pn"]] * 2, rel=1e-3)
     stiffer = only(tmp_path, "force", k_n_per_m=2 * stm.info()["qplus"]["k_n_per_m"])
     assert stiffer["f_min_pn"] == pytest.approx(2 * found["f_min_pn"], rel=1e-3)
+
+
+def test_featureless_spectra_have_no_band_and_no_peaks():
+    stm = calm_stm("P1")
+    for x in 0.6 * np.arange(9):
+        stm.move_tip(x_nm=x, y_nm=0)
+        stm.sts(v_start=-0.5, v_end=0.3, points=96)
+    *peaks, band = pg.analyse_stm(
+        [own.data for own in stm.microscope.spectra], ["peaks", "dispersion"]
+    )
+    assert "No band shows" in band["skipped"]
+    assert [own["energies_mev"] for own in peaks] == [[]] * 9
 
 
 def test_real_files_get_no_finding_that_they_cannot_support():

@@ -13,7 +13,7 @@ import probegym as pg
 from probegym.analysts.stm.atoms import find_atoms
 from probegym.cli import app
 from probegym.envs.stm import journal
-from probegym.kernels.stm import junction, scanning, surface_state, waves
+from probegym.kernels.stm import junction, scanning, surface_state
 from probegym.kernels.stm import tip as tips
 from probegym.physics.stm import channels
 from probegym.physics.stm.scanner import retrace_nm
@@ -239,12 +239,23 @@ def test_resistance_decides_whether_an_atom_stays_follows_or_is_picked_up(kohm, 
     assert bool(stm.state.tip.loaded) == (not area.present[0]) == (kinds == {"pick_up"})
 
 
+def test_an_atom_follows_with_the_loop_off_too():
+    stm = calm_stm("P4", 5)
+    x, y = place_of(stm, 0)
+    stm.state.area.thresholds_kohm[:] = 300
+    stm.move_tip(x_nm=x, y_nm=y)
+    stm.set_bias(bias_v=1e-4)
+    stm.set_setpoint(current_pa=1000)
+    stm.feedback(on=False)
+    assert stm.move_tip(x_nm=x + 1, y_nm=y, speed_nm_s=0.05)["current_spikes"] >= 3
+
+
 def test_a_restless_tip_leaves_jumps_and_voids_spectra():
     stm = calm_stm("P2")
     stm.state.tip = dataclasses.replace(stm.state.tip, change_rate=np.float32(0.05))
     z = 1e9 * look_at(stm, (0, 0), 2, 64).image()
     changes = len(stm.state.events)
-    assert 0 < changes
+    assert changes > 0
     assert (abs(np.diff(z.mean(1))) > 0.012).sum() in (changes - 1, changes)
     for _ in range(12):
         stm.sts(v_start=0, v_end=0.1, points=8)
@@ -303,6 +314,15 @@ class TestRecords:
         found = pg.verify_stm(killed)
         assert (found.verified, found.finished, found.files) == (True, False, 2)
         assert "truth" not in json.loads((killed / "episode.json").read_text())
+        report = killed / "report.json"
+        report.write_text(report.read_text().replace("7.0", "7.1"))
+        assert not pg.verify_stm(killed).verified
+
+    def test_a_foreign_file_or_other_hashes_on_the_same_machine_fail(self, copy, monkeypatch):
+        shutil.copy(copy / "data/sim001.sxm", copy / "data/sim002.sxm")
+        assert pg.verify_stm(copy).faults == ["data holds sim002.sxm, which no action made"]
+        monkeypatch.setattr(channels, "Z_NOISE_NM", 0.00200001)
+        assert "same environment" in pg.verify_stm(copy).faults[0]
 
     @pytest.mark.parametrize(
         ("name", "old", "new"),
@@ -313,6 +333,8 @@ class TestRecords:
             ("episode.json", b'"seed": 4', b'"seed": 5'),
             ("episode.json", b'"passed": false', b'"passed": true'),
             ("episode.json", b'"finished": true', b'"finished": false'),
+            ("episode.json", b'"mass": 0.', b'"mass": 0.0'),
+            ("episode.json", b'"tolerance": 0.15', b'"tolerance": 0.151'),
             ("events.json", b"poke", b"pulse"),
             ("report.json", b"7.0", b"7.1"),
             ("data/sim001.sxm", b"up", b"UP"),
