@@ -1,6 +1,7 @@
 """Reading structures from CIF, POSCAR, (extended) XYZ and ASE."""
 
 import io
+import itertools
 import os
 import re
 from collections.abc import Callable
@@ -35,7 +36,15 @@ def read_structure(source: StructureLike) -> Structure:
         return source
     if isinstance(source, ase.Atoms):
         return _from_atoms(source, source.get_chemical_formula(empirical=True) or "The structure")
-    path = Path(source)
+    return _read(Path(source), lambda text: [text])[0]
+
+
+def read_frames(path: str | os.PathLike[str]) -> list[Structure]:
+    """Every structure in a file. Only XYZ can hold several."""
+    return _read(Path(path), _frames)
+
+
+def _read(path: Path, split: Callable[[str], list[str]]) -> list[Structure]:
     if not path.is_file():
         raise InputError(f"There is no structure file at {path}.")
     if path.stat().st_size > MAX_FILE_BYTES:
@@ -47,7 +56,11 @@ def read_structure(source: StructureLike) -> Structure:
     if not text.strip():
         raise InputError(f"{path.name} is empty.")
     try:
-        return parse(text, path.name)
+        frames = split(text) if kind == "XYZ" else [text]
+        return [
+            parse(frame, f"{path.name}, frame {index}" if frames[1:] else path.name)
+            for index, frame in enumerate(frames)
+        ]
     except InputError:
         raise
     except Exception as error:  # The parsers raise many types, assertions among them.
@@ -55,6 +68,12 @@ def read_structure(source: StructureLike) -> Structure:
             f"{path.name} is not a complete {kind} file in UTF-8 ({type(error).__name__}: "
             f"{str(error)[:200]}). Check that it is whole and that its name matches its format."
         ) from None
+
+
+def _frames(text: str) -> list[str]:
+    """Each begins with its count of atoms, alone on a line, and a comment that may be anything."""
+    starts = [found.start() for found in re.finditer(r"(?m)^[ \t]*\d+[ \t]*\n.*\n", text)]
+    return [text[a:b] for a, b in itertools.pairwise([0, *starts[1:], len(text)])]
 
 
 def _format(path: Path) -> tuple[str, Callable[[str, str], Structure]]:

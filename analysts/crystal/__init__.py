@@ -1,0 +1,1 @@
+"""From centroids or pixels to a crystal structure."""

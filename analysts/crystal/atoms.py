@@ -1,0 +1,181 @@
+"""Filling a box with the fewest atoms that explain the discs."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from probegym.analysts.crystal.discs import Discs
+from probegym.analysts.crystal.model import SHIFTS, Model, least_squares
+from probegym.analysts.crystal.regions import HYDROGEN
+from probegym.physics.crystal.render import RADII_A
+
+_AROUND = np.indices((7, 7)).reshape(2, -1).T - 3
+_SPOTS = np.array([(0, 0), (0.6, 0), (-0.6, 0), (0, 0.6), (0, -0.6)])
+_CLASH_A = 0.6
+_MOST_OFFERS = 40_000
+_OUTSIDE_A = 0.3
+"""An atom this near a face of the cell is also tried at the opposite one."""
+
+
+class Sightings:
+    """The discs of all views in one list, and a map from a pixel to the nearest of an element."""
+
+    def __init__(self, views: Sequence[Discs]) -> None:
+        self.views, self.size = views, len(views[0].darkness)
+        self.view = np.repeat(np.arange(len(views)), [len(own.species) for own in views])
+        self.species, self.xy, self.error, self.share = (
+            np.concatenate([getattr(own, name) for own in views])
+            for name in ("species", "xy", "error", "share")
+        )
+        self.elements = np.stack([own.elements for own in views])
+        present = np.unique(self.species)
+        self._layer = np.searchsorted(present, np.arange(128)).clip(max=len(present) - 1)
+        self._nearest = np.zeros((len(views), len(present), self.size, self.size), np.int32)
+        pixels = self.pixel(self.xy[:, None] + _AROUND)
+        distance = np.linalg.norm(pixels + 0.5 - self.xy[:, None], axis=-1)
+        disc, spot = np.unravel_index(np.argsort(-distance, axis=None), distance.shape)
+        x, y = pixels[disc, spot].T
+        self._nearest[self.view[disc], self._layer[self.species[disc]], y, x] = disc + 1
+
+    def pixel(self, xy: np.ndarray) -> np.ndarray:
+        return xy.astype(np.intp).clip(0, self.size - 1)
+
+    def match(self, numbers: np.ndarray, xy: np.ndarray, slack: float) -> np.ndarray:
+        """The disc at each of `xy`, [view, atom, copy, 2], or −1."""
+        pixel, view = self.pixel(xy), np.arange(len(xy))[:, None, None]
+        disc = self._nearest[view, self._layer[numbers][:, None], pixel[..., 1], pixel[..., 0]] - 1
+        apart = self.xy[disc] - xy
+        near = apart[..., 0] ** 2 + apart[..., 1] ** 2 < (slack + 3 * self.error[disc]) ** 2
+        return np.where(near, disc, -1)
+
+    def colours(self, numbers: np.ndarray, xy: np.ndarray, px_per_a: np.ndarray) -> np.ndarray:
+        """The element that the pictures show at five spots of each disc."""
+        radii = (np.outer(px_per_a, RADII_A[numbers]) - 1).clip(0)[..., None, None, None]
+        pixel = self.pixel(xy[..., None, :] + radii * _SPOTS)
+        view = np.arange(len(xy))[:, None, None, None]
+        return np.asarray(self.elements[view, pixel[..., 1], pixel[..., 0]])
+
+
+@dataclass(frozen=True)
+class Filled:
+    """`discs` is each atom's in each view and copy, or −1. `unexplained` counts the clear discs that
+    no atom accounts for, and `clear` all of them."""
+
+    model: Model
+    discs: np.ndarray
+    scatter_px: float
+    unexplained: int
+    clear: int
+
+
+def fill(box: Model, seen: Sightings) -> Filled | None:
+    """A few sure atoms first, to set the lattice and the frames; then all, held more tightly."""
+    model, slack = box, 2.0
+    for most in (6, 16, None, None):
+        numbers, middles = _offers(model, seen, slack, 1500 if most else _MOST_OFFERS)
+        model = _chosen(model.with_atoms(numbers, middles), seen, slack, most)
+        if not len(model.numbers):
+            return None
+        model, discs, scatter = _adjusted(model, seen, slack)
+        slack = min(max(0.12, 5 * scatter, slack / 4), 2)
+        clear = (seen.share > 0.5) & ((seen.species != HYDROGEN) | (HYDROGEN in model.numbers))
+        clear &= seen.share > np.where(seen.species == HYDROGEN, 0.85, 0)
+        explained = seen.match(model.numbers, model.pixels(), max(slack, 0.7))
+        left = len(np.setdiff1d(np.flatnonzero(clear), explained))
+        if most is None and (not left or left > 0.5 * clear.sum()):
+            break
+    return Filled(model, discs, scatter, left, int(clear.sum()))
+
+
+def _offers(model: Model, seen: Sightings, slack: float, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The middles of all atoms of which two views could show one copy."""
+    planes, inverse = model.planes, np.linalg.inv(model.cell_a)
+    richest = np.argsort(-np.bincount(seen.view, minlength=len(planes)), kind="stable")[:6]
+    numbers, points, errors = [], [], []
+    for v, w in itertools.combinations(richest, 2):
+        if v not in richest[:2]:
+            continue
+        both = np.hstack([planes[v], planes[w]])
+        null, (first, second) = np.linalg.svd(both)[2][3], (seen.view == v, seen.view == w)
+        one, other = seen.xy[first] - model.centres[v], seen.xy[second] - model.centres[w]
+        error = seen.error[first, None] + seen.error[second]
+        meet = abs((one @ null[:2])[:, None] + other @ null[2:]) < 0.7 * (slack + 2 * error)
+        i, j = np.nonzero(meet & (seen.species[first, None] == seen.species[second]))
+        numbers.append(seen.species[first][i])
+        points.append(np.hstack([one[i], other[j]]) @ np.linalg.pinv(both))
+        errors.append(error[i, j])
+    order = np.argsort(np.concatenate(errors), kind="stable")
+    number, fractions = np.concatenate(numbers)[order], np.concatenate(points)[order] @ inverse
+    middles, margin = fractions[:, None] - SHIFTS, _OUTSIDE_A * np.linalg.norm(inverse, axis=0)
+    which, copy = np.nonzero((abs(middles) < 0.5 + margin).all(-1))
+    found = middles[which, copy] @ model.cell_a
+    cells = np.round(found * model.px_per_a.mean() / slack).astype(np.int64)
+    keys = cells @ (2**8, 2**26, 2**44) + number[which]
+    kept = np.sort(np.unique(keys, return_index=True)[1])[:most]
+    return number[which][kept], found[kept]
+
+
+def _chosen(offers: Model, seen: Sightings, slack: float, most: int | None) -> Model:
+    """Greedily, by the discs that each offer newly explains; then less those that add nothing."""
+    numbers, middles = offers.numbers, offers.middles_a
+    planes = offers.planes
+    for _ in range(2):
+        xy = offers.pixels(middles)
+        discs = seen.match(numbers, xy, 1.5 * slack)
+        kept = (discs >= 0).sum((0, 2)) >= 4
+        numbers, middles, xy, discs = numbers[kept], middles[kept], xy[:, kept], discs[:, kept]
+        weights = (discs >= 0) / (seen.error[discs] + 0.1 * slack) ** 2
+        pull = ((seen.xy[discs] - xy) * weights[..., None]).sum(2) @ planes.swapaxes(1, 2)
+        normal = np.tensordot(weights.sum(2), planes @ planes.swapaxes(1, 2), (0, 0))
+        middles = middles + np.linalg.solve(normal + np.eye(3), pull.sum(0)[..., None])[..., 0]
+    xy = offers.pixels(middles)
+    discs, colours = seen.match(numbers, xy, slack), seen.colours(numbers, xy, offers.px_per_a)
+    # Where an atom is not seen, something must hide it, and the background does not.
+    bare = ((colours == HYDROGEN).mean((0, 2, 3))) * (numbers != HYDROGEN)
+    own = (colours == numbers[:, None, None]).mean((0, 2, 3)) * (numbers != HYDROGEN)
+    allowed = 0.3 if HYDROGEN in numbers[(discs >= 0).sum((0, 2)) >= 12] else 0.04
+    views = (discs >= 0).any(2).sum(0)
+    offer = np.nonzero(discs >= 0)[1]
+    explains = sparse.csr_array(
+        (np.ones(len(offer)), (offer, discs[discs >= 0])), (len(numbers), len(seen.xy))
+    ).sign()
+    misses = np.linalg.norm(seen.xy[discs] - xy, axis=-1) / (slack + 3 * seen.error[discs])
+    misfit = np.where(discs >= 0, misses**2, 0).sum((0, 2)) / (discs >= 0).sum((0, 2)).clip(1)
+    bonus = 4 * own - 40 * bare - 2 * misfit + 0.02 * explains.sum(1)
+    least = np.where(numbers == HYDROGEN, 5, 3)
+    is_open = (views >= 2) & (bare < allowed) & ((numbers != HYDROGEN) | (most is None) | (numbers == HYDROGEN).all())
+    new, taken, inverse = np.ones(len(seen.xy)), [], np.linalg.inv(offers.cell_a)
+    while len(taken) != most and (is_open := is_open & ((gain := explains @ new) >= least)).any():
+        taken.append(best := int(np.where(is_open, gain + bonus, -np.inf).argmax()))
+        new[discs[:, best][discs[:, best] >= 0]] = 0
+        apart = (middles - middles[best]) @ inverse
+        is_open &= np.linalg.norm((apart - np.round(apart)) @ offers.cell_a, axis=1) > _CLASH_A
+    while taken:
+        rows = explains[taken]
+        alone = rows @ (rows.sum(0) == 1) - least[taken]
+        if alone.min() >= 0:
+            break
+        taken.pop(int(np.where(alone < 0, alone + bonus[taken], np.inf).argmin()))
+    return offers.with_atoms(numbers[taken], middles[taken])
+
+
+def _adjusted(model: Model, seen: Sightings, slack: float) -> tuple[Model, np.ndarray, float]:
+    """Atoms, lattice and frames fitted to the discs' centres; and the median miss in pixels."""
+    scatter = slack / 2
+    for _ in range(4):
+        xy = model.pixels()
+        discs = seen.match(model.numbers, xy, max(slack, 0.3))
+        rows = np.flatnonzero(discs >= 0)
+        matched = discs.ravel()[rows]
+        misses = seen.xy[matched] - xy.reshape(-1, 2)[rows]
+        lengths = np.linalg.norm(misses, axis=1)
+        weights = 1 / (seen.error[matched] ** 2 + scatter**2 + lengths**2)
+        slopes = model.slopes()[(3 * rows[:, None] + np.arange(2)).ravel()]
+        step = least_squares(slopes, misses.ravel(), np.repeat(weights, 2))[0]
+        model = model.moved(step)
+        left = np.linalg.norm(misses - (slopes @ step).reshape(-1, 2), axis=1)
+        scatter = float(np.median(left)) if len(left) else slack
+    return model, discs, scatter

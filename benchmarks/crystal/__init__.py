@@ -1,0 +1,1 @@
+"""Agents, controls and studies of the crystal suite."""

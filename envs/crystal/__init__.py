@@ -1,0 +1,1 @@
+"""Naming a crystal's symmetry from views of it."""

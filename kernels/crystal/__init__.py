@@ -1,0 +1,1 @@
+"""Array code for orthographic views of crystals."""

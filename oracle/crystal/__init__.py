@@ -1,0 +1,1 @@
+"""What a set of views determines, and where to put the cameras."""

@@ -1,0 +1,1 @@
+"""Crystals, their symmetry, and the cameras that draw them."""
