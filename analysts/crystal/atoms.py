@@ -96,7 +96,7 @@ def _offers(model: Model, seen: Sightings, slack: float, most: int) -> tuple[np.
     richest = np.argsort(-np.bincount(seen.view, minlength=len(planes)), kind="stable")[:6]
     numbers, points, errors = [], [], []
     for v, w in itertools.combinations(richest, 2):
-        if v not in richest[:2]:
+        if most < _MOST_OFFERS and v not in richest[:2]:
             continue
         both = np.hstack([planes[v], planes[w]])
         null, (first, second) = np.linalg.svd(both)[2][3], (seen.view == v, seen.view == w)

@@ -8,24 +8,25 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from probegym.analysts.crystal.discs import Discs
 from probegym.analysts.crystal.model import SHIFTS, Model
-from probegym.analysts.crystal.regions import HYDROGEN
+from probegym.analysts.crystal.regions import HYDROGEN, spread
 
 _ANCHORS, _PEAKS, _VECTORS, _BOXES = 48, 150, 64, 6
 _ANGLES = np.pi * np.arange(12) / 12
 _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 _SLACK_PX = 2.5
+_SHARE_PX = 40
+"""The misfit of the box that is worth as much as a vector that every disc has."""
 
 
 def boxes(views: Sequence[Discs], cameras: np.ndarray) -> Iterator[Model]:
     """Models without atoms, the likeliest first."""
     scales, nothing = np.array([view.px_per_a for view in views]), np.empty((0, 3))
     blank = Model(cameras, scales, np.zeros((len(views), 2)), np.eye(3), np.empty(0, int), nothing)
-    vectors, seen = _translations([_differences(view) for view in views], blank.planes)
+    vectors, seen, shares = _translations([_differences(view) for view in views], blank.planes)
     if len(vectors) < 3:
         return
     extents = np.array([_extent(view.darkness) for view in views])
@@ -35,7 +36,7 @@ def boxes(views: Sequence[Discs], cameras: np.ndarray) -> Iterator[Model]:
         fits = reach[:, view][triples].sum(1) < 1.01 * width + _SLACK_PX
         triples = triples[fits.all(1)]
     triples = triples[abs(np.linalg.det(vectors[triples])) > 2]
-    misfit = abs(widths - reach[triples].sum(1)).mean((1, 2))
+    misfit = abs(widths - reach[triples].sum(1)).mean((1, 2)) - _SHARE_PX * shares[triples].sum(1)
     for triple in triples[np.argsort(misfit)[:_BOXES]]:
         edges, cell, own = seen[triple].swapaxes(0, 1), vectors[triple], scales
         for _ in range(8):
@@ -74,8 +75,8 @@ def _differences(view: Discs) -> tuple[np.ndarray, np.ndarray]:
 
 def _translations(
     peaks: list[tuple[np.ndarray, np.ndarray]], planes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The vectors whose projections are commonest in all views, and those, [vector, view, 2]."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The vectors whose projections are commonest; those, [vector, view, 2]; and their shares."""
     offers, richest = [], np.argsort([-len(own) for own, _ in peaks], kind="stable")[:6]
     for v, w in itertools.combinations(richest, 2):
         both = np.hstack([planes[v], planes[w]])
@@ -91,13 +92,17 @@ def _translations(
         seen[closeness > 0, view] = places[nearest[closeness > 0]]
         score += closeness * shares[nearest]
     vectors = seen.reshape(len(seen), -1) @ np.linalg.pinv(np.hstack(list(planes)))
+    # A vector made of different peaks in different views fits none of them.
+    strain = np.linalg.norm((vectors @ planes).swapaxes(0, 1) - seen, axis=-1).mean(1)
+    score /= 1 + 0.2 * strain / (0.5 + 0.004 * np.linalg.norm(seen, axis=-1).mean(1))
     score[np.linalg.norm(vectors, axis=1) < 1] = 0
+    shares = score / len(planes)
     chosen: list[int] = []
     while len(chosen) < _VECTORS and score.max() > 0.15 * len(planes):
         chosen.append(best := int(score.argmax()))
         for sign in (1, -1):
             score[np.linalg.norm(vectors - sign * vectors[best], axis=1) < 0.15] = 0
-    return vectors[chosen], seen[chosen]
+    return vectors[chosen], seen[chosen], shares[chosen]
 
 
 def _extent(darkness: np.ndarray) -> np.ndarray:
@@ -114,18 +119,24 @@ def _extent(darkness: np.ndarray) -> np.ndarray:
 
 
 def _centre(view: Discs, edges: np.ndarray, extent: np.ndarray) -> np.ndarray:
-    """Of the places where the box stays inside the ink, that at which its edges are darkest."""
-    half = abs(edges @ _DIRECTIONS).sum(0)
+    """Of the places where the box stays inside the ink, that at which its edges are darkest.
+
+    Ink with white on both sides can only be a dash, so it counts most.
+    """
+    half, size = abs(edges @ _DIRECTIONS).sum(0), len(view.darkness)
     low, high = extent[0] + half, extent[1] - half
-    x, y = (np.arange(min(low[i], high[i]) - 2, max(low[i], high[i]) + 2, 0.7) for i in (0, 6))
+    x, y = (np.arange(min(low[i], high[i]) - 3, max(low[i], high[i]) + 3) // 1 for i in (0, 6))
     places = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     excess = np.maximum(low - places @ _DIRECTIONS, places @ _DIRECTIONS - high).max(1)
-    places = places[np.argsort(excess)[: min(1500, np.sum(excess <= max(excess.min(), 0) + 2))]]
-    steps = np.linspace(-1, 1, 37)[:, None, None]
+    places = places[excess <= max(excess.min(), 0) + _SLACK_PX]
+    ink = view.darkness * np.where(spread(view.elements > HYDROGEN, np.maximum, 2), 0.2, 1)
+    # Even steps could all fall between the dashes.
+    steps = (2 * (0.618034 * np.arange(48) % 1) - 1)[:, None, None]
     lines = [
         (2 * SHIFTS[SHIFTS[:, axis] > 0] * (np.arange(3) != axis)) @ edges + steps * edges[axis]
         for axis in range(3)
     ]
-    samples = places[:, None] + np.concatenate(lines).reshape(-1, 2) - 0.5
-    dark = ndimage.map_coordinates(view.darkness, np.moveaxis(samples, -1, 0)[::-1], order=1)
-    return np.asarray(places[dark.sum(1).argmax()])
+    along, at = (
+        (own.reshape(-1, 2) // 1 @ (1, size)).astype(np.intp) for own in (np.array(lines), places)
+    )
+    return np.asarray(places[sum(ink.take(at + step, mode="clip") for step in along).argmax()])  # type: ignore[union-attr]

@@ -117,7 +117,8 @@ def _fit(rims: Rims, radii: np.ndarray | None) -> _Circles:
             across *= np.sign((across.conj() * (normals[picks[0]] + normals[picks[1]])).real)
             centres = (a + b) / 2 - across * np.sqrt((sizes**2 - abs(b - a) ** 2 / 4).clip(0))
     usable = np.isfinite(centres) & (sizes < 1e3) & (sizes > 0.5)
-    centres, sizes = np.where(usable, centres, a), np.where(usable, sizes, 0.5)
+    centres = np.where(usable, centres, a)
+    sizes = np.where(usable, sizes, 0.5) if radii is None else sizes
 
     def judged(centre: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each point: its direction from the centre, its miss, and whether it faces out."""

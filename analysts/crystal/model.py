@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial import KDTree
 
 from probegym.kernels.crystal.scene import COPIES
 from probegym.physics.crystal.crystal import Crystal
@@ -44,6 +45,24 @@ class Model:
     def radii(self) -> np.ndarray:
         """[view, atom], in pixels."""
         return np.outer(self.px_per_a, RADII_A[self.numbers])
+
+    def in_front(
+        self, view: int, points: np.ndarray, layers: int = 1, margin_px: float = 0.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The discs that come within the margin of each point, nearest first, as 8·atom + copy or
+        −1; and how deep inside the first of them the point lies."""
+        xy, radii = self.pixels()[view].reshape(-1, 2), np.repeat(self.radii()[view], 8)
+        near = KDTree(points).sparse_distance_matrix(
+            KDTree(xy), radii.max() + margin_px, output_type="ndarray"
+        )
+        near = near[near["v"] < radii[near["j"]] + margin_px]
+        rank = np.argsort(np.argsort(-self.copies().reshape(-1, 3) @ self.cameras[view, :, 2]))
+        near = near[np.argsort(near["i"] * len(xy) + rank[near["j"]])]
+        layer = np.arange(len(near)) - np.searchsorted(near["i"], near["i"])
+        stack, inside = np.full((len(points), layers), -1), np.zeros(len(points))
+        stack[near["i"][layer < layers], layer[layer < layers]] = near["j"][layer < layers]
+        inside[near["i"][layer == 0]] = (radii[near["j"]] - near["v"])[layer == 0]
+        return stack, inside
 
     def with_atoms(self, numbers: np.ndarray, middles_a: np.ndarray) -> "Model":
         return dataclasses.replace(self, numbers=numbers, middles_a=middles_a)

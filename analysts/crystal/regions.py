@@ -55,12 +55,12 @@ def regions(image: np.ndarray) -> Regions:
     """A line is whatever is much darker than both of its sides."""
     red, green, blue = np.moveaxis(image, -1, 0)
     bright, reach = np.maximum(np.maximum(red, green), blue), int(line_px(len(image)) + 1.5)
-    sides = _spread(_spread(bright, np.maximum, reach), np.minimum, reach)
+    sides = spread(spread(bright, np.maximum, reach), np.minimum, reach)
     darkness = 1 - bright / np.maximum(sides, 90).astype(np.float32)
     labels, count = ndimage.label(darkness < 1 - _level(len(image)))
-    inner = _spread(labels > 0, np.minimum, 1)
-    deep = _spread(inner, np.minimum, 1)
-    peak = bright == _spread(bright * (labels > 0), np.maximum, 1)
+    inner = spread(labels > 0, np.minimum, 1)
+    deep = spread(inner, np.minimum, 1)
+    peak = bright == spread(bright * (labels > 0), np.maximum, 1)
     # The pixels that are furthest from a line decide the colour.
     weights = (deep * np.float32(1e6) + inner * (1 + peak * np.float32(1e3)) + peak + 1e-3).ravel()
     names = labels.ravel().astype(np.intp)
@@ -72,13 +72,17 @@ def regions(image: np.ndarray) -> Regions:
 
 def elements(views: Sequence[Regions]) -> np.ndarray:
     """The atomic numbers whose colours several regions have. Hydrogen is always among them."""
-    colours, flat = (np.concatenate([getattr(v, k)[1:] for v in views]) for k in ("colours", "flat"))
+    colours, flat, area = (
+        np.concatenate([getattr(view, name)[1:] for view in views])
+        for name in ("colours", "flat", "area")
+    )
     distances = cdist(colours, COLOURS[1:])
     nearest, miss = distances.argmin(1) + 1, distances.min(1)
-    # Any line on white has grey pixels, so a grey counts only where it is flat.
-    telling = np.where(flat > 1, miss < 10, (miss < 2) & (np.ptp(colours, axis=1) > 20))
-    found = {}
-    for number in np.flatnonzero(np.bincount(nearest[telling], minlength=1) >= 3):
+    # Any line on white has grey pixels, so a small grey region says less than a coloured one.
+    small = (miss < 2) * np.where(np.ptp(colours, axis=1) > 20, 1, 0.25 * (area > 3))
+    evidence = np.where(flat > 1, miss < 10, small)
+    telling, found = evidence > 0, {}
+    for number in np.flatnonzero(np.bincount(nearest, evidence, 1) >= 3):
         own = telling & (nearest == number)
         off = np.average(miss[own], weights=(flat[own] + 1.0) ** 2)
         found[int(number)] = off, flat[own].sum() + own.sum()
@@ -133,7 +137,7 @@ def _level(size: int) -> float:
     return 0.7 if line_px(size) > 1 else 0.8
 
 
-def _spread(image: np.ndarray, extreme: np.ufunc, reach: int) -> np.ndarray:
+def spread(image: np.ndarray, extreme: np.ufunc, reach: int) -> np.ndarray:
     """The extreme within a square. Shifts of bytes are ten times as fast as SciPy's filters."""
     image = image.copy()
     for _ in range(reach):

@@ -65,6 +65,10 @@ def _ramp(inside: Array, softness: Array) -> Array:
     return jnp.clip(inside / softness + 0.5, 0, 1)
 
 
+def _band(offset: Array, half_width: Array, softness: Array) -> Array:
+    return _ramp(half_width - offset, softness) - _ramp(-half_width - offset, softness)
+
+
 def _tiles(
     marks: Marks, size: int, line: float, softness: Array, layers: int | None
 ) -> tuple[Array, Int[Array, " tile"]]:
@@ -75,8 +79,9 @@ def _tiles(
     # Tiles with about as many marks go together, since a group waits for its fullest.
     order = jnp.argsort(counts.astype(jnp.int32), stable=False)
     groups = jnp.pad(order, (0, -len(order) % _TILES_AT_ONCE), "edge").reshape(-1, _TILES_AT_ONCE)
-    length = jnp.sqrt((marks.half**2).sum(-1, keepdims=True) + 1e-12)
-    parts = marks.centre, marks.half / length, length, marks.radius[:, None], marks.colour
+    half = jnp.where((abs(marks.half) < 1e-6).all(-1, keepdims=True), 1e-6, marks.half)
+    length = jnp.linalg.norm(half, axis=-1, keepdims=True)
+    parts = marks.centre, half / length, length, marks.radius[:, None], marks.colour
     # A tile that has run out of marks paints this last one, which is nowhere.
     table = jnp.pad(jnp.concatenate(parts, axis=1), ((0, 1), (0, 0)))
     table = table.at[-1, jnp.array([0, 5])].set(jnp.array([-1e6, 1], table.dtype))
@@ -132,8 +137,7 @@ def _blend(below: Array, marks: Array, corner: Array, line: float, softness: Arr
     y = (pixel >> _TILE.bit_length() - 1).astype(x0.dtype) + (corner[:, 1:] + 0.5 - y0)
     width = jnp.asarray(line, x0.dtype)
     covered, filled = disc_cover(jnp.sqrt(x * x + y * y + 1e-12), radius, width, softness)
-    outer, inner = disc_cover(jnp.abs(x * sin - y * cos), jnp.zeros_like(width), width, softness)
-    dash = (outer - inner) * _ramp(length - jnp.abs(x * cos + y * sin), softness)
+    dash = _band(x * sin - y * cos, width / 2, softness) * _band(x * cos + y * sin, length, softness)
     covered, filled = jnp.where(radius > 0, covered, dash), jnp.where(radius > 0, filled, 0)
     if below.dtype != jnp.uint32:
         return over(below, covered[None], filled[None], jnp.stack(colour))

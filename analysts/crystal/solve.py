@@ -1,0 +1,103 @@
+"""A crystal structure from its pictures and their cameras, and nothing else."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probegym.analysts.crystal.atoms import Filled, Sightings, fill
+from probegym.analysts.crystal.box import boxes
+from probegym.analysts.crystal.discs import find_discs
+from probegym.analysts.crystal.refine import refine
+from probegym.physics.crystal.crystal import Crystal, check_output, write_crystals
+from probegym.physics.crystal.symmetry import SYMPREC_A, space_group, symbol_of, system_of
+from probegym.physics.crystal.views import Views, read_views
+from probegym.physics.files import PathLike
+
+_LOOSEST_A = 0.05
+"""Labels that hold at 0.01 Å and here are the ones that the sweep trusts."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Without a `crystal` the group is 0. With `doubts` it is only the best candidate.
+
+    The crystal is the drawn cell, in the cameras' axes. It is labelled at `symprec_a`.
+    """
+
+    crystal: Crystal | None
+    space_group: int
+    doubts: tuple[str, ...]
+    symprec_a: float | None = None
+    error_a: float | None = None
+
+    @property
+    def sure(self) -> bool:
+        return not self.doubts
+
+    @property
+    def crystal_system(self) -> str | None:
+        return system_of(self.space_group) if self.space_group else None
+
+    def record(self) -> dict[str, Any]:
+        """As plain values, for JSON."""
+        atoms = self.crystal and self.crystal.atoms()
+        return {
+            "space_group": self.space_group or None,
+            "crystal_system": self.crystal_system,
+            "symbol": symbol_of(self.space_group) if self.space_group else None,
+            "sure": self.sure,
+            "doubts": list(self.doubts),
+            "formula": atoms and atoms.get_chemical_formula("metal"),
+            "atoms": atoms and len(atoms),
+            "cell": atoms and atoms.cell.cellpar().tolist(),
+            "symprec_a": self.symprec_a,
+            "error_a": self.error_a,
+        }
+
+    def text(self) -> str:
+        found, lines = self.record(), [f"UNSURE: {doubt}" for doubt in self.doubts]
+        if self.crystal is None:
+            return "\n".join(lines)
+        cell = "a, b, c = {:.3f}, {:.3f}, {:.3f} Å; α, β, γ = {:.2f}, {:.2f}, {:.2f}°"
+        heading = "{formula}: {crystal_system}, {symbol} ({space_group}) at {symprec_a:.3g} Å"
+        return "\n".join([heading.format(**found), cell.format(*found["cell"]), *lines])
+
+
+def solve(views: Views | PathLike, out: PathLike | None = None, *, polish: bool = True) -> Solution:
+    """Find the discs, the lattice and the atoms, and refine them by differentiable rendering.
+
+    `views` is what `render` returned, or the folder that it was saved in. `out` names a CIF to
+    write. Without `polish` the atoms stay where the discs' centres put them, and JAX is not used.
+    """
+    if out is not None:
+        check_output(out, 1)
+    views = read_views(views)
+    found = find_discs(views.images)
+    usable = [index for index, discs in enumerate(found) if discs and len(discs.species)]
+    if len(usable) < 2:
+        return Solution(None, 0, ("Fewer than two views show a whole disc of any element.",))
+    seen = Sightings([discs for discs in found if discs and len(discs.species)])
+    best: Filled | None = None
+    for box in boxes(seen.views, views.cameras[usable]):
+        filled = fill(box, seen)
+        if filled and (best is None or filled.unexplained < best.unexplained):
+            best = filled
+        if best and best.unexplained <= 0.02 * best.clear:
+            break
+    if best is None:
+        return Solution(None, 0, ("No lattice explains the discs. Check the cameras, or add a view.",))
+
+    model, error = best.model, best.scatter_px / best.model.px_per_a.min() / 2
+    if polish:
+        model, error, _ = refine(model, [views.images[index] for index in usable])
+    crystal, symprec = model.crystal(), float(np.clip(10 * error, SYMPREC_A, _LOOSEST_A))
+    group = space_group(crystal, symprec)
+    doubts = []
+    if best.unexplained:
+        doubts.append(f"{best.unexplained} of {best.clear} clear discs belong to no atom.")
+    if (other := space_group(crystal, 2 * symprec)) != group:
+        doubts.append(f"The group is {group} at {symprec:.3g} Å, but {other} at twice that.")
+    if out is not None:
+        write_crystals([crystal], out)
+    return Solution(crystal, group, tuple(doubts), symprec, float(error))
