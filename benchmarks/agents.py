@@ -79,6 +79,19 @@ ROSTERS = {
         "searches:analyst",
         "policy:from_folder",
     ),
+    "crystal": Roster(
+        "probegym.benchmarks.crystal",
+        {
+            "standard": "viewers:tour+solver",
+            "off_axis": "viewers:tour,cameras=off_axis+solver",
+            "random": "viewers:random+solver",
+            "cnn": "viewers:tour+cnn",
+            "constant": "viewers:constant",
+        },
+        ("none", "solver", "cnn"),
+        "viewers:analyst",
+        "viewers:from_folder",
+    ),
 }
 
 

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from probegym.benchmarks.crystal.demo import crystal_section
 from probegym.benchmarks.neutron.demo import neutron_section
 from probegym.benchmarks.page import render_page
 from probegym.benchmarks.stem.demo import stem_section
@@ -21,6 +22,7 @@ def demo(
     sections = {
         "Scanning transmission electron microscope": stem_section(structure, progress),
         "Neutron beamline": neutron_section(),
+        "Cameras on a crystal": crystal_section(),
     }
     page = Path(out, "index.html")
     write_text(page, render_page("probegym demo", sections))

@@ -20,7 +20,9 @@ from probegym.oracle.verdict import Verdict, check
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.executor import Progress
 
-PLANS = {suite: f"probegym.benchmarks.{suite}.blind:plan" for suite in ("stem", "neutron")}
+PLANS = {
+    suite: f"probegym.benchmarks.{suite}.blind:plan" for suite in ("stem", "neutron", "crystal")
+}
 """Each suite's function from a task to its `Plan`."""
 
 _TRAINING_SHARE = 10

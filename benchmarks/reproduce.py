@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from probegym.benchmarks.crystal import studies as crystal
 from probegym.benchmarks.grid import built_in_grids, run
 from probegym.benchmarks.neutron import studies as neutron
 from probegym.benchmarks.neutron.training import train_shipped
@@ -48,6 +49,7 @@ def reproduce_grid(name: str) -> Path:
 
 def main(names: list[str]) -> None:
     tables = studies.STUDIES | world_studies.STUDIES | navigation.STUDIES | neutron.STUDIES
+    tables |= crystal.STUDIES
     every = [*tables, *built_in_grids(), "training"]
     for name in names:
         if name not in every:
@@ -58,6 +60,7 @@ def main(names: list[str]) -> None:
         elif name == "training":
             artefacts.train_all(OUT)
             train_shipped(OUT)
+            crystal.train_shipped(OUT)
         else:
             print(reproduce_grid(name), flush=True)
 

@@ -30,6 +30,8 @@ TASKS = {
     "neutron/tof_chopper": "probegym.envs.neutron.task:TofChopper",
     "neutron/bender": "probegym.envs.neutron.task:Bender",
     "neutron/guide_transport": "probegym.envs.neutron.task:GuideTransport",
+    "crystal/system": "probegym.envs.crystal.task:System",
+    "crystal/space_group": "probegym.envs.crystal.task:SpaceGroup",
 }
 
 

@@ -9,6 +9,28 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
+    from probegym.analysts.crystal.robust.reconstruct import reconstruct as reconstruct
+    from probegym.analysts.crystal.solve import solve as solve
+    from probegym.analysts.crystal.training import train_classifier as train_classifier
+    from probegym.benchmarks.crystal.controls import controls as controls
+    from probegym.benchmarks.crystal.ladder import ladder as ladder
+    from probegym.envs.crystal.env import Move as Move
+    from probegym.oracle.crystal.ceiling import ceiling as ceiling
+    from probegym.oracle.crystal.ceiling import ceilings as ceilings
+    from probegym.oracle.crystal.placement import place_cameras as place_cameras
+    from probegym.physics.crystal.cameras import read_cameras as read_cameras
+    from probegym.physics.crystal.certificate import certify as certify
+    from probegym.physics.crystal.crystal import Crystal as Crystal
+    from probegym.physics.crystal.crystal import read_crystals as read_crystals
+    from probegym.physics.crystal.generator import generate_crystal as generate_crystal
+    from probegym.physics.crystal.render import draw_scene as draw_scene
+    from probegym.physics.crystal.render import make_scene as make_scene
+    from probegym.physics.crystal.render import render as render
+    from probegym.physics.crystal.render import render_all as render_all
+    from probegym.physics.crystal.symmetry import label_crystal as label_crystal
+    from probegym.physics.crystal.triangulation import Projections as Projections
+    from probegym.physics.crystal.triangulation import triangulate as triangulate
+    from probegym.physics.crystal.views import Views as Views
     from probegym.analysts.stem.analysis import analyse as analyse
     from probegym.analysts.stem.columns import ColumnAnalyst as ColumnAnalyst
     from probegym.analysts.stem.heuristic import HeuristicAnalyst as HeuristicAnalyst
@@ -69,6 +91,22 @@ if TYPE_CHECKING:
     from probegym.physics.structures.read import read_structure as read_structure
 
 _PUBLIC = {
+    "analysts.crystal.robust.reconstruct": "reconstruct",
+    "analysts.crystal.solve": "solve",
+    "analysts.crystal.training": "train_classifier",
+    "benchmarks.crystal.controls": "controls",
+    "benchmarks.crystal.ladder": "ladder",
+    "envs.crystal.env": "Move",
+    "oracle.crystal.ceiling": "ceiling ceilings",
+    "oracle.crystal.placement": "place_cameras",
+    "physics.crystal.cameras": "read_cameras",
+    "physics.crystal.certificate": "certify",
+    "physics.crystal.crystal": "Crystal read_crystals",
+    "physics.crystal.generator": "generate_crystal",
+    "physics.crystal.render": "draw_scene make_scene render render_all",
+    "physics.crystal.symmetry": "label_crystal",
+    "physics.crystal.triangulation": "Projections triangulate",
+    "physics.crystal.views": "Views",
     "analysts.stem.analysis": "analyse",
     "analysts.stem.columns": "ColumnAnalyst",
     "analysts.stem.heuristic": "HeuristicAnalyst",
@@ -127,7 +165,11 @@ if not TYPE_CHECKING:
         return __all__
 
 
-for _suite, _task in {"stem": "defect_census", "neutron": "guide_match"}.items():
+for _suite, _task in {
+    "stem": "defect_census",
+    "neutron": "guide_match",
+    "crystal": "system",
+}.items():
     gymnasium.register(
         f"probegym/{_suite.title()}-v0",
         entry_point="probegym.envs.gym:GymEnv",

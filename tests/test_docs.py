@@ -20,6 +20,9 @@ TOO_LONG = tuple(
         "audit",
         "stem train",
         "neutron train",
+        "crystal train",
+        "crystal controls",
+        "run crystal/",
         "run neutron/",
         "run stem/",
     )

@@ -1,16 +1,20 @@
 """Filling a box with the fewest atoms that explain the discs."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial import KDTree
 
 from probegym.analysts.crystal.discs import Discs
 from probegym.analysts.crystal.model import SHIFTS, Model, least_squares
 from probegym.analysts.crystal.regions import HYDROGEN
+from probegym.physics.crystal.crystal import Crystal
 from probegym.physics.crystal.render import RADII_A
+from probegym.physics.crystal.symmetry import dataset
 
 _AROUND = np.indices((7, 7)).reshape(2, -1).T - 3
 _SPOTS = np.array([(0, 0), (0.6, 0), (-0.6, 0), (0, 0.6), (0, -0.6)])
@@ -51,22 +55,37 @@ class Sightings:
         near = apart[..., 0] ** 2 + apart[..., 1] ** 2 < (slack + 3 * self.error[disc]) ** 2
         return np.where(near, disc, -1)
 
-    def colours(self, numbers: np.ndarray, xy: np.ndarray, px_per_a: np.ndarray) -> np.ndarray:
-        """The element that the pictures show at five spots of each disc."""
+    def shares(
+        self, numbers: np.ndarray, xy: np.ndarray, px_per_a: np.ndarray, shown: np.ndarray
+    ) -> np.ndarray:
+        """Of five spots on each of an atom's discs, how many show that element. Hydrogen gets 0."""
         radii = (np.outer(px_per_a, RADII_A[numbers]) - 1).clip(0)[..., None, None, None]
         pixel = self.pixel(xy[..., None, :] + radii * _SPOTS)
-        view = np.arange(len(xy))[:, None, None, None]
-        return np.asarray(self.elements[view, pixel[..., 1], pixel[..., 0]])
+        found = self.elements[np.arange(len(xy))[:, None, None, None], pixel[..., 1], pixel[..., 0]]
+        return np.asarray((found == shown[:, None, None]).mean((0, 2, 3)) * (numbers != HYDROGEN))
+
+    def bare(self, numbers: np.ndarray, xy: np.ndarray, px_per_a: np.ndarray) -> np.ndarray:
+        """Where an atom is not seen, something must hide it, and the background does not."""
+        return self.shares(numbers, xy, px_per_a, np.full_like(numbers, HYDROGEN))
+
+    def unexplained(self, model: Model, slack: float) -> tuple[np.ndarray, np.ndarray]:
+        """The clear discs that are none of the model's, and all clear ones.
+
+        A gap between discs can pass for most of a hydrogen atom.
+        """
+        clear = np.flatnonzero(self.share > np.where(self.species == HYDROGEN, 0.9, 0.5))
+        return np.setdiff1d(
+            clear, self.match(model.numbers, model.pixels(), max(slack, 0.7))
+        ), clear
 
 
 @dataclass(frozen=True)
 class Filled:
-    """`discs` is each atom's in each view and copy, or −1. `unexplained` counts the clear discs that
-    no atom accounts for, and `clear` all of them."""
+    """`unexplained` counts the clear discs that no atom accounts for, and `clear` all of them."""
 
     model: Model
-    discs: np.ndarray
     scatter_px: float
+    slack_px: float
     unexplained: int
     clear: int
 
@@ -79,18 +98,73 @@ def fill(box: Model, seen: Sightings) -> Filled | None:
         model = _chosen(model.with_atoms(numbers, middles), seen, slack, most)
         if not len(model.numbers):
             return None
-        model, discs, scatter = _adjusted(model, seen, slack)
+        model, scatter = _adjusted(_realigned(model, seen) if most else model, seen, slack)
         slack = min(max(0.12, 5 * scatter, slack / 4), 2)
-        clear = (seen.share > 0.5) & ((seen.species != HYDROGEN) | (HYDROGEN in model.numbers))
-        clear &= seen.share > np.where(seen.species == HYDROGEN, 0.85, 0)
-        explained = seen.match(model.numbers, model.pixels(), max(slack, 0.7))
-        left = len(np.setdiff1d(np.flatnonzero(clear), explained))
-        if most is None and (not left or left > 0.5 * clear.sum()):
+        left, clear = map(len, seen.unexplained(model, slack))
+        if most is None and (not left or left > 0.5 * clear):
             break
-    return Filled(model, discs, scatter, left, int(clear.sum()))
+    return Filled(model, scatter, slack, left, clear)
 
 
-def _offers(model: Model, seen: Sightings, slack: float, most: int) -> tuple[np.ndarray, np.ndarray]:
+def completed(model: Model, seen: Sightings, slack: float) -> Model:
+    """With the atoms that only one view shows, where the other elements' symmetry gives the depth.
+
+    Each must lie on the rays of discs that nothing else explains, and be hidden where it is not seen.
+    """
+    crystal, inverse = model.crystal(), np.linalg.inv(model.cell_a)
+    origin = crystal.cell_a.sum(0) / 2
+    for number in np.unique(seen.species[seen.unexplained(model, slack)[0]]):
+        own = crystal.numbers == number
+        rest = Crystal(crystal.numbers[~own], crystal.positions_a[~own], crystal.cell_a)
+        if own.all() or not own.any() or not (found := dataset(rest, 0.02)):
+            continue
+        images = (
+            crystal.fractions[own] @ found.rotations.swapaxes(1, 2) + found.translations[:, None]
+        )
+        fractions = (images.reshape(-1, 3) @ crystal.cell_a - origin) @ inverse
+        # An atom on a face of the box may belong at either side of it.
+        middles = (
+            np.vstack([(fractions + 0.5 + e) % 1 - 0.5 - e for e in 0.02 * SHIFTS]) @ model.cell_a
+        )
+        middles = middles[np.unique(np.round(50 * middles), axis=0, return_index=True)[1]]
+        numbers, xy = np.full(len(middles), number), model.pixels(middles)
+        discs, bare = seen.match(numbers, xy, 2 * slack), seen.bare(numbers, xy, model.px_per_a)
+        while True:
+            gain = np.isin(discs, seen.unexplained(model, slack)[0]).sum((0, 2)) * (bare < 0.04)
+            if gain.max() < 2:
+                break
+            best = gain.argmax()
+            discs[:, best] = -1
+            if _apart(model.middles_a, middles[best], model.cell_a).all():
+                atoms = (
+                    np.append(model.numbers, number),
+                    np.vstack([model.middles_a, middles[best]]),
+                )
+                model = model.with_atoms(*atoms)
+    return model
+
+
+def _apart(middles: np.ndarray, one: np.ndarray, cell: np.ndarray) -> np.ndarray:
+    """Which atoms leave room for another."""
+    apart = (middles - one) @ np.linalg.inv(cell)
+    return np.asarray(np.linalg.norm((apart - np.round(apart)) @ cell, axis=1) > _CLASH_A)
+
+
+def _realigned(model: Model, seen: Sightings) -> Model:
+    """Each frame moved to where most of the model's discs are found, if that is many more."""
+    centres, numbers = model.centres.copy(), np.repeat(model.numbers, 8)
+    for view, (own, xy) in enumerate(zip(seen.views, model.pixels(), strict=True)):
+        shifts = (own.xy[:, None] - xy.reshape(-1, 2))[own.species[:, None] == numbers]
+        tree = KDTree(shifts[np.linalg.norm(shifts, axis=1) < 0.8 * own.px_per_a])
+        votes = tree.query_ball_point(np.vstack([(0, 0), tree.data]), 1.5, return_length=True)
+        if votes.max() > 2 * votes[0] + 4:
+            centres[view] += tree.data[votes.argmax() - 1]
+    return dataclasses.replace(model, centres=centres)
+
+
+def _offers(
+    model: Model, seen: Sightings, slack: float, most: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The middles of all atoms of which two views could show one copy."""
     planes, inverse = model.planes, np.linalg.inv(model.cell_a)
     richest = np.argsort(-np.bincount(seen.view, minlength=len(planes)), kind="stable")[:6]
@@ -132,10 +206,8 @@ def _chosen(offers: Model, seen: Sightings, slack: float, most: int | None) -> M
         normal = np.tensordot(weights.sum(2), planes @ planes.swapaxes(1, 2), (0, 0))
         middles = middles + np.linalg.solve(normal + np.eye(3), pull.sum(0)[..., None])[..., 0]
     xy = offers.pixels(middles)
-    discs, colours = seen.match(numbers, xy, slack), seen.colours(numbers, xy, offers.px_per_a)
-    # Where an atom is not seen, something must hide it, and the background does not.
-    bare = ((colours == HYDROGEN).mean((0, 2, 3))) * (numbers != HYDROGEN)
-    own = (colours == numbers[:, None, None]).mean((0, 2, 3)) * (numbers != HYDROGEN)
+    discs, bare = seen.match(numbers, xy, slack), seen.bare(numbers, xy, offers.px_per_a)
+    own = seen.shares(numbers, xy, offers.px_per_a, numbers)
     allowed = 0.3 if HYDROGEN in numbers[(discs >= 0).sum((0, 2)) >= 12] else 0.04
     views = (discs >= 0).any(2).sum(0)
     offer = np.nonzero(discs >= 0)[1]
@@ -146,13 +218,16 @@ def _chosen(offers: Model, seen: Sightings, slack: float, most: int | None) -> M
     misfit = np.where(discs >= 0, misses**2, 0).sum((0, 2)) / (discs >= 0).sum((0, 2)).clip(1)
     bonus = 4 * own - 40 * bare - 2 * misfit + 0.02 * explains.sum(1)
     least = np.where(numbers == HYDROGEN, 5, 3)
-    is_open = (views >= 2) & (bare < allowed) & ((numbers != HYDROGEN) | (most is None) | (numbers == HYDROGEN).all())
-    new, taken, inverse = np.ones(len(seen.xy)), [], np.linalg.inv(offers.cell_a)
+    is_open = (
+        (views >= 2)
+        & (bare < allowed)
+        & ((numbers != HYDROGEN) | (most is None) | (numbers == HYDROGEN).all())
+    )
+    new, taken = np.ones(len(seen.xy)), list[int]()
     while len(taken) != most and (is_open := is_open & ((gain := explains @ new) >= least)).any():
         taken.append(best := int(np.where(is_open, gain + bonus, -np.inf).argmax()))
         new[discs[:, best][discs[:, best] >= 0]] = 0
-        apart = (middles - middles[best]) @ inverse
-        is_open &= np.linalg.norm((apart - np.round(apart)) @ offers.cell_a, axis=1) > _CLASH_A
+        is_open &= _apart(middles, middles[best], offers.cell_a)
     while taken:
         rows = explains[taken]
         alone = rows @ (rows.sum(0) == 1) - least[taken]
@@ -162,7 +237,7 @@ def _chosen(offers: Model, seen: Sightings, slack: float, most: int | None) -> M
     return offers.with_atoms(numbers[taken], middles[taken])
 
 
-def _adjusted(model: Model, seen: Sightings, slack: float) -> tuple[Model, np.ndarray, float]:
+def _adjusted(model: Model, seen: Sightings, slack: float) -> tuple[Model, float]:
     """Atoms, lattice and frames fitted to the discs' centres; and the median miss in pixels."""
     scatter = slack / 2
     for _ in range(4):
@@ -178,4 +253,4 @@ def _adjusted(model: Model, seen: Sightings, slack: float) -> tuple[Model, np.nd
         model = model.moved(step)
         left = np.linalg.norm(misses - (slopes @ step).reshape(-1, 2), axis=1)
         scatter = float(np.median(left)) if len(left) else slack
-    return model, discs, scatter
+    return model, scatter

@@ -88,7 +88,9 @@ def _translations(
     seen, score = (vectors @ planes).swapaxes(0, 1), np.zeros(len(vectors))
     for view, (places, shares) in enumerate(peaks):
         miss, nearest = KDTree(places).query(seen[:, view])
-        closeness = (1 - (miss / (1.5 + 0.025 * np.linalg.norm(seen[:, view], axis=1))) ** 2).clip(0)
+        closeness = (1 - (miss / (1.5 + 0.025 * np.linalg.norm(seen[:, view], axis=1))) ** 2).clip(
+            0
+        )
         seen[closeness > 0, view] = places[nearest[closeness > 0]]
         score += closeness * shares[nearest]
     vectors = seen.reshape(len(seen), -1) @ np.linalg.pinv(np.hstack(list(planes)))
@@ -109,8 +111,12 @@ def _extent(darkness: np.ndarray) -> np.ndarray:
     """How far the ink reaches along each direction: [low or high, direction]."""
     ink = darkness > 0.25
     # A speck of noise is one pixel, and a line is many.
-    ink &= np.roll(ink, 1, 0) | np.roll(ink, 1, 1) | np.roll(ink, -1, 0) | np.roll(ink, -1, 1) | (
-        darkness > 0.4
+    ink &= (
+        np.roll(ink, 1, 0)
+        | np.roll(ink, 1, 1)
+        | np.roll(ink, -1, 0)
+        | np.roll(ink, -1, 1)
+        | (darkness > 0.4)
     )
     rows = np.flatnonzero(ink.any(1))
     ends = ink[rows].argmax(1), len(ink) - 1 - ink[rows, ::-1].argmax(1)

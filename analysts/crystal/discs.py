@@ -73,22 +73,35 @@ def _discs(view: Regions, present: np.ndarray) -> Discs | None:
     whole = (free.share > 0.5) & (free.outside < 0.1 * free.points)
     if not whole.any():
         return None
-    scales, weights = (free.radius + inset) / RADII_A[names], whole * free.tightness * free.radius**2
-    middle = np.quantile(scales, 0.5, weights=weights, method="inverted_cdf")
-    whole &= abs(scales - middle) * RADII_A[names] < 0.3
-    scale = float(np.average(scales, weights=weights * whole))
+    scales, weights = (
+        (free.radius + inset) / RADII_A[names],
+        whole * free.tightness * free.radius**2,
+    )
+
+    def typical(values: np.ndarray, among: np.ndarray) -> float:
+        middle = np.quantile(values, 0.5, weights=weights * among, method="inverted_cdf")
+        return float(
+            np.average(values, weights=weights * among * (abs(values / middle - 1) < 0.02))
+        )
+
+    scale = typical(scales, whole)
+    # Blur moves the edge of each colour by a different amount.
+    whole &= abs(scales - scale) * RADII_A[names] < 1.2
     radii = scale * RADII_A - inset
     for number in np.unique(names[whole]):
-        own = whole & (names == number)
-        radii[number] = np.average(free.radius[own], weights=weights[own])
+        radii[number] = typical(free.radius, whole & (names == number))
 
     radius = radii[numbers]
     wanted = (counts >= 4) & (radius > 0.6) & (view.area < np.pi * (radius + 1.5) ** 2)
     found, names = _fit(rims.of(wanted), radius[wanted]), numbers[wanted]
     noise = max(float(np.median(free.scatter[whole])), 0.05)
-    error = noise / np.sqrt(found.tightness.clip(1e-9)) + noise / 2 * (1 - found.share.clip(max=0.8))
+    error = noise / np.sqrt(found.tightness.clip(1e-9)) + noise / 2 * (
+        1 - found.share.clip(max=0.8)
+    )
     good = (found.points >= 4) & (found.outside <= 0.1 * found.points) & (error < 0.6)
-    good &= (found.share > np.where(names == HYDROGEN, 0.4, 0.08)) & (found.scatter < 2 * noise + 0.02)
+    good &= (found.share > np.where(names == HYDROGEN, 0.4, 0.08)) & (
+        found.scatter < 2 * noise + 0.02
+    )
     merged = _merged(names[good], found.xy[good], error[good], found.share[good])
     return Discs(*merged, scale, numbers.astype(np.uint8)[view.labels], view.darkness)
 
@@ -124,7 +137,11 @@ def _fit(rims: Rims, radii: np.ndarray | None) -> _Circles:
         """For each point: its direction from the centre, its miss, and whether it faces out."""
         spokes = points - centre[which]
         lengths = abs(spokes).clip(1e-9)
-        return spokes / lengths, lengths - size[which], (spokes * normals.conj()).real > 0.6 * lengths
+        return (
+            spokes / lengths,
+            lengths - size[which],
+            (spokes * normals.conj()).real > 0.6 * lengths,
+        )
 
     def total(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values * 1.0, start)
@@ -132,7 +149,9 @@ def _fit(rims: Rims, radii: np.ndarray | None) -> _Circles:
     votes = []
     for centre, size in zip(centres, sizes, strict=True):
         _, miss, facing = judged(centre, size)
-        votes.append(total(facing * (1 - (miss / _RIM_PX / 1.5) ** 2).clip(0) - (miss > 2 * _RIM_PX)))
+        votes.append(
+            total(facing * (1 - (miss / _RIM_PX / 1.5) ** 2).clip(0) - (miss > 2 * _RIM_PX))
+        )
     best = np.argmax(votes, axis=0), np.arange(len(start))
     centre, size = centres[best], sizes[best]
     for reach in (2, 1.5, 1, 1):

@@ -30,7 +30,6 @@ class Refined(NamedTuple):
 
     model: Model
     error_a: float
-    residual: float
 
 
 def refine(model: Model, images: Sequence[np.ndarray]) -> Refined:
@@ -46,7 +45,9 @@ def refine(model: Model, images: Sequence[np.ndarray]) -> Refined:
         radii = np.repeat(model.radii(), 8, axis=1).reshape(-1, 1)
         discs = np.vstack([np.hstack([model.pixels().reshape(-1, 2), radii]), (-1e4, 0, 0)])[layers]
         discs[..., :2] -= centres[:, None]
-        inputs = (np.resize(a, (_PIXELS, *a.shape[1:])).astype("f4") for a in (discs, shades[layers]))
+        inputs = (
+            np.resize(a, (_PIXELS, *a.shape[1:])).astype("f4") for a in (discs, shades[layers])
+        )
         drawn = _drawn(*inputs, pen.astype("f4"))
         values, by_disc, by_pen = (np.asarray(own, float)[: len(seen)] for own in drawn)
         columns = (3 * layers.clip(0)[..., None] + np.arange(3)).ravel()
@@ -58,14 +59,16 @@ def refine(model: Model, images: Sequence[np.ndarray]) -> Refined:
         model, pen = model.moved(step[:-2]), (pen + step[-2:]).clip(0.3 * pen, 3 * pen)
     own = np.arange(model.middles_a.size).reshape(-1, 3)
     weakest = np.linalg.eigvalsh(normal[own[:, :, None], own[:, None]]).min()
-    return Refined(model, float(weakest**-0.5), spread)
+    return Refined(model, float(weakest**-0.5))
 
 
 def _sample(model: Model, images: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
     """Pixels on the rims that show: their centres, their nearest discs (or −1), and their luma."""
     rng, discs, size = np.random.default_rng(0), 8 * len(model.numbers), len(images[0])
     centres, layers, seen, each = [], [], [], _PIXELS // len(images)
-    for view, (image, xy, radii) in enumerate(zip(images, model.pixels(), model.radii(), strict=True)):
+    for view, (image, xy, radii) in enumerate(
+        zip(images, model.pixels(), model.radii(), strict=True)
+    ):
         disc = np.arange(2 * each) % discs
         spokes = (radii[disc // 8] + rng.uniform(-1.5, 1.5, len(disc))) * np.exp(
             2j * np.pi * rng.random(len(disc))
@@ -85,7 +88,9 @@ def _sample(model: Model, images: Sequence[np.ndarray]) -> tuple[np.ndarray, ...
 
 @chunk_jit
 def _drawn(
-    discs: Float[Array, "pixel layer 3"], shades: Float[Array, "pixel layer"], pen: Float[Array, " 2"]
+    discs: Float[Array, "pixel layer 3"],
+    shades: Float[Array, "pixel layer"],
+    pen: Float[Array, " 2"],
 ) -> tuple[Array, Array, Array]:
     """Each pixel's value, and its slopes in its discs and in the line's width and softness."""
 

@@ -31,10 +31,8 @@ class Regions:
     colours: np.ndarray
     area: np.ndarray
     flat: np.ndarray
-
-    @property
-    def level(self) -> float:
-        return _level(len(self.labels))
+    level: float
+    """The share of its brightness at which a region ends."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +52,12 @@ class Rims:
 def regions(image: np.ndarray) -> Regions:
     """A line is whatever is much darker than both of its sides."""
     red, green, blue = np.moveaxis(image, -1, 0)
-    bright, reach = np.maximum(np.maximum(red, green), blue), int(line_px(len(image)) + 1.5)
+    bright, reach = np.maximum(np.maximum(red, green), blue), int(line_px(len(image)) + 2)
     sides = spread(spread(bright, np.maximum, reach), np.minimum, reach)
     darkness = 1 - bright / np.maximum(sides, 90).astype(np.float32)
-    labels, count = ndimage.label(darkness < 1 - _level(len(image)))
+    # A thin or blurred line is less dark.
+    level = 1 - 0.33 * float(np.quantile(np.append(darkness[darkness > 0.25], 0.3), 0.8))
+    labels, count = ndimage.label(darkness < 1 - level)
     inner = spread(labels > 0, np.minimum, 1)
     deep = spread(inner, np.minimum, 1)
     peak = bright == spread(bright * (labels > 0), np.maximum, 1)
@@ -67,7 +67,7 @@ def regions(image: np.ndarray) -> Regions:
     sums = [np.bincount(names, weights * own.ravel(), count + 1) for own in (red, green, blue)]
     colours = np.transpose(sums) / np.bincount(names, weights, count + 1).clip(1e-9)[:, None]
     area, flat = (np.bincount(own, minlength=count + 1) for own in (names, names[inner.ravel()]))
-    return Regions(bright, darkness, labels, colours, area, flat)
+    return Regions(bright, darkness, labels, colours, area, flat, level)
 
 
 def elements(views: Sequence[Regions]) -> np.ndarray:
@@ -90,7 +90,7 @@ def elements(views: Sequence[Regions]) -> np.ndarray:
     def is_echo(number: int) -> bool:
         """Compression and blur shift the colours of small regions toward other elements'."""
         off, area = found[number]
-        return bool(off > 1) and any(
+        return bool(off > 3) and any(
             np.linalg.norm(COLOURS[number] - COLOURS[other]) < 60 and size > 8 * area
             for other, (_, size) in found.items()
             if other != HYDROGEN or np.ptp(COLOURS[number]) < 20
@@ -130,11 +130,6 @@ def rims(view: Regions, numbers: np.ndarray) -> Rims:
     )
     xy = np.column_stack(np.divmod(at, size + 4)[::-1]) - 1.5 + offset
     return Rims(labels[at], xy, normal / np.linalg.norm(normal, axis=1, keepdims=True).clip(1e-9))
-
-
-def _level(size: int) -> float:
-    """The share of its brightness at which a region ends. A thinner line is less dark."""
-    return 0.7 if line_px(size) > 1 else 0.8
 
 
 def spread(image: np.ndarray, extreme: np.ufunc, reach: int) -> np.ndarray:

@@ -1,19 +1,24 @@
 """A crystal structure from its pictures and their cameras, and nothing else."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from probegym.analysts.crystal.atoms import Filled, Sightings, fill
+from probegym.analysts.crystal.atoms import Filled, Sightings, completed, fill
 from probegym.analysts.crystal.box import boxes
 from probegym.analysts.crystal.discs import find_discs
+from probegym.analysts.crystal.model import Model
 from probegym.analysts.crystal.refine import refine
+from probegym.analysts.crystal.regions import HYDROGEN
 from probegym.physics.crystal.crystal import Crystal, check_output, write_crystals
+from probegym.physics.crystal.render import COLOURS
 from probegym.physics.crystal.symmetry import SYMPREC_A, space_group, symbol_of, system_of
 from probegym.physics.crystal.views import Views, read_views
 from probegym.physics.files import PathLike
 
+_WRONG_DISCS = 1.0
 _LOOSEST_A = 0.05
 """Labels that hold at 0.01 Å and here are the ones that the sweep trusts."""
 
@@ -86,18 +91,47 @@ def solve(views: Views | PathLike, out: PathLike | None = None, *, polish: bool 
         if best and best.unexplained <= 0.02 * best.clear:
             break
     if best is None:
-        return Solution(None, 0, ("No lattice explains the discs. Check the cameras, or add a view.",))
+        return Solution(
+            None, 0, ("No lattice explains the discs. Check the cameras, or add a view.",)
+        )
 
     model, error = best.model, best.scatter_px / best.model.px_per_a.min() / 2
+    images = [views.images[index] for index in usable]
     if polish:
-        model, error, _ = refine(model, [views.images[index] for index in usable])
-    crystal, symprec = model.crystal(), float(np.clip(10 * error, SYMPREC_A, _LOOSEST_A))
-    group = space_group(crystal, symprec)
-    doubts = []
-    if best.unexplained:
-        doubts.append(f"{best.unexplained} of {best.clear} clear discs belong to no atom.")
+        model, error = refine(model, images)
+    shown, model = len(model.numbers), completed(model, seen, best.slack_px)
+    crystal, symprec = model.crystal(), float(np.clip(15 * error, SYMPREC_A, _LOOSEST_A))
+    group, doubts = space_group(crystal, symprec), []
+    if hidden := len(model.numbers) - shown:
+        doubts.append(f"{hidden} of the atoms show in one view only, so symmetry gave their depth.")
+    if left := len(seen.unexplained(model, best.slack_px)[0]):
+        doubts.append(f"{left} of {best.clear} clear discs belong to no atom.")
+    if (wrong := _wrong_area(model, images)) > _WRONG_DISCS:
+        doubts.append(
+            f"Drawn again, it differs from the pictures by the area of {wrong:.0f} discs."
+        )
+    if len(usable) < 3:
+        doubts.append("Two views leave it ambiguous which rays belong together.")
     if (other := space_group(crystal, 2 * symprec)) != group:
         doubts.append(f"The group is {group} at {symprec:.3g} Å, but {other} at twice that.")
     if out is not None:
         write_crystals([crystal], out)
     return Solution(crystal, group, tuple(doubts), symprec, float(error))
+
+
+def _wrong_area(model: Model, images: list[np.ndarray]) -> float:
+    """Where the model and the pictures differ in colour, away from lines, in its smallest discs."""
+    size, total = len(images[0]), 0.0
+    step, palette = max(size // 256, 1), np.vstack([COLOURS[model.numbers], COLOURS[HYDROGEN]])
+    x, y = np.mgrid[2 : size - 2 : step, 2 : size - 2 : step].reshape(2, -1)
+    for view, image in enumerate(images):
+        stack, inside = model.in_front(view, np.column_stack([x, y]) + 0.5, 1, 2.0)
+        telling = (stack[:, 0] < 0) | (inside > 2)
+        expected, at = palette[stack[telling, 0] // 8], (y[telling], x[telling])
+        wrong = np.flatnonzero(abs(image[at] - expected).max(1) > 60)
+        # A dash is thin, so some pixel beside it has the colour that is expected.
+        for dx, dy in itertools.product((-2, 0, 2), repeat=2):
+            beside = image[at[0][wrong] + dy, at[1][wrong] + dx]
+            wrong = wrong[abs(beside - expected[wrong]).max(1) > 60]
+        total += len(wrong) * step**2 / (np.pi * max(model.radii()[view].min(), 3) ** 2)
+    return total

@@ -7,13 +7,17 @@ from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
 
-from probegym.benchmarks.speed import neutron, stem, stem_episodes
+from probegym.benchmarks.speed import crystal, neutron, stem, stem_episodes
 from probegym.benchmarks.speed.worker import Comparison
 from probegym.oracle.verdict import Verdict
 from probegym.physics.errors import unknown_name
 from probegym.physics.executor import Progress
 
-SUITES = {"stem": stem.COMPARISONS | stem_episodes.COMPARISONS, "neutron": neutron.COMPARISONS}
+SUITES = {
+    "stem": stem.COMPARISONS | stem_episodes.COMPARISONS,
+    "neutron": neutron.COMPARISONS,
+    "crystal": crystal.COMPARISONS,
+}
 
 
 @dataclass(frozen=True)

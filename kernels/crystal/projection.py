@@ -29,7 +29,9 @@ def meeting(
     both = jnp.concatenate(jnp.broadcast_arrays(first, second), axis=-1)
     planes = jnp.concatenate([cameras[0, :, :2], cameras[1, :, :2]], axis=1)
     shared = jnp.cross(cameras[0, :, 2], cameras[1, :, 2])
-    along = project(shared / jnp.linalg.norm(shared), planes) * jnp.array([1, 1, -1, -1], both.dtype)
+    along = project(shared / jnp.linalg.norm(shared), planes) * jnp.array(
+        [1, 1, -1, -1], both.dtype
+    )
     return project(both, unprojection(planes)), project(both, along[:, None])[..., 0]
 
 

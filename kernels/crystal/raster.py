@@ -137,7 +137,9 @@ def _blend(below: Array, marks: Array, corner: Array, line: float, softness: Arr
     y = (pixel >> _TILE.bit_length() - 1).astype(x0.dtype) + (corner[:, 1:] + 0.5 - y0)
     width = jnp.asarray(line, x0.dtype)
     covered, filled = disc_cover(jnp.sqrt(x * x + y * y + 1e-12), radius, width, softness)
-    dash = _band(x * sin - y * cos, width / 2, softness) * _band(x * cos + y * sin, length, softness)
+    dash = _band(x * sin - y * cos, width / 2, softness) * _band(
+        x * cos + y * sin, length, softness
+    )
     covered, filled = jnp.where(radius > 0, covered, dash), jnp.where(radius > 0, filled, 0)
     if below.dtype != jnp.uint32:
         return over(below, covered[None], filled[None], jnp.stack(colour))
@@ -152,6 +154,8 @@ def _blend(below: Array, marks: Array, corner: Array, line: float, softness: Arr
 
 def _untiled(tiles: Array, places: Array, size: int) -> Array:
     side = math.ceil(size / _TILE)
-    lines = places.reshape(side, 1, side) * _TILE + jnp.arange(_TILE, dtype=places.dtype)[None, :, None]
+    lines = (
+        places.reshape(side, 1, side) * _TILE + jnp.arange(_TILE, dtype=places.dtype)[None, :, None]
+    )
     whole = tiles.reshape(-1, _TILE).at[lines].get(mode="promise_in_bounds")
     return whole.reshape(side * _TILE, -1)[:size, :size]

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from probegym.physics.crystal.cameras import CamerasLike, condition, read_cameras
 from probegym.physics.crystal.certificate import certify
 from probegym.physics.crystal.crystal import Crystal, CrystalsLike, read_crystals
-from probegym.physics.crystal.symmetry import GROUP_SYSTEMS, SYMPREC_A, label, space_group
+from probegym.physics.crystal.symmetry import GROUP_SYSTEMS, SYMPREC_A, space_group, stable_labels
 from probegym.physics.crystal.triangulation import Points, Projections, triangulate
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress
@@ -85,17 +85,12 @@ def ceilings(
             raise InputError(f"Ask for 2 to {len(rotations)} views of these cameras; got {count}.")
     if not all(0 <= noise <= 0.1 for noise in noise_a):
         raise InputError(f"Centroid noise is from 0 to 0.1 Å; got {list(noise_a)}.")
-    labels = [label(crystal) for crystal in crystals]
-    left_out = tuple(c.name for c, own in zip(crystals, labels, strict=True) if own.quarantined)
-    crystals = [c for c, own in zip(crystals, labels, strict=True) if not own.quarantined]
-    if not crystals:
-        raise InputError(
-            f"{left_out[0]}: the space group changes with the tolerance, so there is no label to "
-            "score. See `probegym crystal label`."
-        )
-    truth, kappa = np.array([o.space_group for o in labels if not o.quarantined]), condition(rotations)
+    labels = dict(stable_labels(crystals))
+    left_out = tuple(crystal.name for crystal in crystals if crystal not in labels)
+    crystals = [crystal for crystal in crystals if crystal in labels]
+    truth, kappa = np.array([labels[crystal] for crystal in crystals]), condition(rotations)
     results = []
-    for count, noise in itertools.product(views, noise_a):
+    for count, noise in itertools.product(map(int, views), noise_a):
         tolerance = max(SYMPREC_A, 5 * kappa * noise) if tolerance_a is None else tolerance_a
         symprec, rows, open_cases = max(SYMPREC_A, 6 * kappa * noise), [], {}
         for index, subset in enumerate(_subsets(len(rotations), count, seed)):

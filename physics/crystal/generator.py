@@ -54,7 +54,7 @@ class _Recipe(NamedTuple):
     volume_a3: float
 
 
-def generate(
+def generate_crystal(
     seed: int, split: str = "train", *, system: str | None = None, group: int | None = None
 ) -> Generated:
     """A seed's crystal. Its system is uniform over the seven, unless `system` or `group` is set."""
@@ -81,7 +81,7 @@ def generate(
 
 def generate_balanced(seeds: Iterable[int], split: str = "train") -> list[Generated]:
     """The systems in turn: seed s gives system number s mod 7."""
-    return [generate(seed, split, system=SYSTEMS[check_seed(seed) % 7]) for seed in seeds]
+    return [generate_crystal(seed, split, system=SYSTEMS[check_seed(seed) % 7]) for seed in seeds]
 
 
 def survey(counts: tuple[int, ...]) -> list[int]:

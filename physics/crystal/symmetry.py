@@ -1,6 +1,7 @@
 """Space groups and crystal systems by spglib, and whether they survive a change of tolerance."""
 
 import bisect
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import spglib
 
 from probegym.physics.crystal.crystal import Crystal, CrystalLike, read_crystal
+from probegym.physics.errors import InputError
 
 SYSTEMS = (
     "triclinic",
@@ -41,7 +43,7 @@ class Label:
         return vars(self) | {"sweep": sweep}
 
 
-def label(structure: CrystalLike, claimed: int | None = None) -> Label:
+def label_crystal(structure: CrystalLike, claimed: int | None = None) -> Label:
     """A structure's symmetry. It is quarantined unless the four core tolerances agree, with each
     other and with the group that its source has `claimed`."""
     crystal = read_crystal(structure)
@@ -54,6 +56,19 @@ def label(structure: CrystalLike, claimed: int | None = None) -> Label:
 def is_stable(crystal: Crystal, group: int) -> bool:
     """Whether all core tolerances give this group."""
     return all(space_group(crystal, *pair) == group for pair in CORE)
+
+
+def stable_labels(crystals: Iterable[Crystal]) -> list[tuple[Crystal, int]]:
+    """Each crystal that is not quarantined, with its group."""
+    pairs = [
+        (own, group) for own in crystals if (group := space_group(own)) and is_stable(own, group)
+    ]
+    if not pairs:
+        raise InputError(
+            "Every structure is quarantined: its space group changes with the tolerance, so there "
+            "is no label to score. See `probegym crystal label`."
+        )
+    return pairs
 
 
 def space_group(crystal: Crystal, symprec_a: float = SYMPREC_A, angle_deg: float = 5.0) -> int:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from probegym.cli import neutron, runs, stem
+from probegym.cli import crystal, neutron, runs, stem
 from probegym.cli.common import (
     Json,
     Set,
@@ -28,6 +28,7 @@ app = typer.Typer(
 )
 app.add_typer(stem.app, name="stem")
 app.add_typer(neutron.app, name="neutron")
+app.add_typer(crystal.app, name="crystal")
 
 
 def main() -> None:
