@@ -12,9 +12,41 @@ if TYPE_CHECKING:
     from probegym.analysts.crystal.robust.reconstruct import reconstruct as reconstruct
     from probegym.analysts.crystal.solve import solve as solve
     from probegym.analysts.crystal.training import train_classifier as train_classifier
+    from probegym.analysts.stem.analysis import analyse as analyse
+    from probegym.analysts.stem.columns import ColumnAnalyst as ColumnAnalyst
+    from probegym.analysts.stem.heuristic import HeuristicAnalyst as HeuristicAnalyst
+    from probegym.analysts.stem.networks import Widths as Widths
+    from probegym.analysts.stem.trained import TrainedAnalyst as TrainedAnalyst
+    from probegym.analysts.stem.training import train as train
+    from probegym.benchmarks.agents import Agent as Agent
+    from probegym.benchmarks.agents import make_agent as make_agent
+    from probegym.benchmarks.catalogue import catalogue as catalogue
     from probegym.benchmarks.crystal.controls import controls as controls
     from probegym.benchmarks.crystal.ladder import ladder as ladder
+    from probegym.benchmarks.demo import demo as demo
+    from probegym.benchmarks.gate import audit as audit
+    from probegym.benchmarks.grid import run as run
+    from probegym.benchmarks.neutron.training import train_designer as train_designer
+    from probegym.benchmarks.report import report as report
+    from probegym.benchmarks.results import load_results as load_results
+    from probegym.benchmarks.results import load_trace as load_trace
+    from probegym.benchmarks.runner import evaluate as evaluate
+    from probegym.benchmarks.runner import rescore as rescore
+    from probegym.benchmarks.speed.run import speed as speed
+    from probegym.benchmarks.stem.agent_training import train_agent as train_agent
+    from probegym.benchmarks.stem.network_policy import NetworkPolicy as NetworkPolicy
+    from probegym.envs.core import Status as Status
     from probegym.envs.crystal.env import Move as Move
+    from probegym.envs.episode import Episode as Episode
+    from probegym.envs.neutron.env import Submission as Submission
+    from probegym.envs.rollout import rollout as rollout
+    from probegym.envs.stem.actions import Action as Action
+    from probegym.envs.stem.actions import ActionType as ActionType
+    from probegym.envs.stem.flat import FlatSpaces as FlatSpaces
+    from probegym.envs.task import make_instance as make_instance
+    from probegym.envs.task import make_instances as make_instances
+    from probegym.envs.task import make_task as make_task
+    from probegym.kernels.poisson import poisson as poisson
     from probegym.oracle.crystal.ceiling import ceiling as ceiling
     from probegym.oracle.crystal.ceiling import ceilings as ceilings
     from probegym.oracle.crystal.placement import place_cameras as place_cameras
@@ -31,38 +63,6 @@ if TYPE_CHECKING:
     from probegym.physics.crystal.triangulation import Projections as Projections
     from probegym.physics.crystal.triangulation import triangulate as triangulate
     from probegym.physics.crystal.views import Views as Views
-    from probegym.analysts.stem.analysis import analyse as analyse
-    from probegym.analysts.stem.columns import ColumnAnalyst as ColumnAnalyst
-    from probegym.analysts.stem.heuristic import HeuristicAnalyst as HeuristicAnalyst
-    from probegym.analysts.stem.networks import Widths as Widths
-    from probegym.analysts.stem.trained import TrainedAnalyst as TrainedAnalyst
-    from probegym.analysts.stem.training import train as train
-    from probegym.benchmarks.agents import Agent as Agent
-    from probegym.benchmarks.agents import make_agent as make_agent
-    from probegym.benchmarks.catalogue import catalogue as catalogue
-    from probegym.benchmarks.demo import demo as demo
-    from probegym.benchmarks.gate import audit as audit
-    from probegym.benchmarks.grid import run as run
-    from probegym.benchmarks.neutron.training import train_designer as train_designer
-    from probegym.benchmarks.report import report as report
-    from probegym.benchmarks.results import load_results as load_results
-    from probegym.benchmarks.results import load_trace as load_trace
-    from probegym.benchmarks.runner import evaluate as evaluate
-    from probegym.benchmarks.runner import rescore as rescore
-    from probegym.benchmarks.speed.run import speed as speed
-    from probegym.benchmarks.stem.agent_training import train_agent as train_agent
-    from probegym.benchmarks.stem.network_policy import NetworkPolicy as NetworkPolicy
-    from probegym.envs.core import Status as Status
-    from probegym.envs.episode import Episode as Episode
-    from probegym.envs.neutron.env import Submission as Submission
-    from probegym.envs.rollout import rollout as rollout
-    from probegym.envs.stem.actions import Action as Action
-    from probegym.envs.stem.actions import ActionType as ActionType
-    from probegym.envs.stem.flat import FlatSpaces as FlatSpaces
-    from probegym.envs.task import make_instance as make_instance
-    from probegym.envs.task import make_instances as make_instances
-    from probegym.envs.task import make_task as make_task
-    from probegym.kernels.poisson import poisson as poisson
     from probegym.physics.errors import InputError as InputError
     from probegym.physics.executor import Executor as Executor
     from probegym.physics.neutron.beamline import Beamline as Beamline

@@ -50,3 +50,9 @@ def beam(*parts, source=None, **parameters):
 
 def part(name, kind, z, **arguments):
     return pg.Component(name, kind, at=(0, 0, z), **arguments)
+
+
+def perovskite():
+    """Cubic SrTiO3, in group 221."""
+    places = [(0, 0, 0), (0.5, 0.5, 0.5), (0.5, 0.5, 0), (0.5, 0, 0.5), (0, 0.5, 0.5)]
+    return Atoms("SrTiO3", scaled_positions=places, cell=[3.905] * 3, pbc=True)

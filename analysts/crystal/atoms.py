@@ -109,7 +109,7 @@ def fill(box: Model, seen: Sightings) -> Filled | None:
 def completed(model: Model, seen: Sightings, slack: float) -> Model:
     """With the atoms that only one view shows, where the other elements' symmetry gives the depth.
 
-    Each must lie on the rays of discs that nothing else explains, and be hidden where it is not seen.
+    Each must lie on the rays of discs that nothing else explains, and be hidden elsewhere.
     """
     crystal, inverse = model.crystal(), np.linalg.inv(model.cell_a)
     origin = crystal.cell_a.sum(0) / 2

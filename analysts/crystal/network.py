@@ -47,7 +47,7 @@ def _folded(x: Array, step: int) -> Array:
     return x.reshape(views, side, step, side, -1).swapaxes(2, 3).reshape(views, side, side, -1)
 
 
-def thumbnail(image: UInt8[Array, "y x 3"]) -> UInt8[Array, "96 96 4"]:
+def thumbnail(image: UInt8[Array | np.ndarray, "y x 3"]) -> UInt8[Array, "96 96 4"]:
     """The ink in each colour, and the black ink alone, which keeps the thin dashes in sight."""
     ink = 255 - jnp.asarray(image, jnp.float32)
     both = jnp.concatenate([ink, 4 * (ink.min(-1, keepdims=True) - 64).clip(0)], axis=-1)

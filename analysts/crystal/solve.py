@@ -18,6 +18,7 @@ from probegym.physics.crystal.symmetry import SYMPREC_A, space_group, symbol_of,
 from probegym.physics.crystal.views import Views, read_views
 from probegym.physics.files import PathLike
 
+_NO_LATTICE = "No crystal explains the pictures. Check the cameras and their order, or add a view."
 _WRONG_DISCS = 1.0
 _LOOSEST_A = 0.05
 """Labels that hold at 0.01 Å and here are the ones that the sweep trusts."""
@@ -90,23 +91,23 @@ def solve(views: Views | PathLike, out: PathLike | None = None, *, polish: bool 
             best = filled
         if best and best.unexplained <= 0.02 * best.clear:
             break
-    if best is None:
-        return Solution(
-            None, 0, ("No lattice explains the discs. Check the cameras, or add a view.",)
-        )
+    if best is None or best.unexplained >= 0.5 * best.clear:
+        return Solution(None, 0, (_NO_LATTICE,))
 
     model, error = best.model, best.scatter_px / best.model.px_per_a.min() / 2
     images = [views.images[index] for index in usable]
     if polish:
         model, error = refine(model, images)
     shown, model = len(model.numbers), completed(model, seen, best.slack_px)
-    crystal, symprec = model.crystal(), float(np.clip(15 * error, SYMPREC_A, _LOOSEST_A))
+    crystal, symprec = model.crystal(), float(np.clip(25 * error, SYMPREC_A, _LOOSEST_A))
     group, doubts = space_group(crystal, symprec), []
     if hidden := len(model.numbers) - shown:
         doubts.append(f"{hidden} of the atoms show in one view only, so symmetry gave their depth.")
     if left := len(seen.unexplained(model, best.slack_px)[0]):
         doubts.append(f"{left} of {best.clear} clear discs belong to no atom.")
-    if (wrong := _wrong_area(model, images)) > _WRONG_DISCS:
+    if (wrong := _wrong_area(model, images)) > 8 * len(model.numbers) * len(images):
+        return Solution(None, 0, (_NO_LATTICE,))
+    if wrong > _WRONG_DISCS:
         doubts.append(
             f"Drawn again, it differs from the pictures by the area of {wrong:.0f} discs."
         )
@@ -122,7 +123,7 @@ def solve(views: Views | PathLike, out: PathLike | None = None, *, polish: bool 
 def _wrong_area(model: Model, images: list[np.ndarray]) -> float:
     """Where the model and the pictures differ in colour, away from lines, in its smallest discs."""
     size, total = len(images[0]), 0.0
-    step, palette = max(size // 256, 1), np.vstack([COLOURS[model.numbers], COLOURS[HYDROGEN]])
+    step, palette = max(size // 150, 1), np.vstack([COLOURS[model.numbers], COLOURS[HYDROGEN]])
     x, y = np.mgrid[2 : size - 2 : step, 2 : size - 2 : step].reshape(2, -1)
     for view, image in enumerate(images):
         stack, inside = model.in_front(view, np.column_stack([x, y]) + 0.5, 1, 2.0)

@@ -1,4 +1,4 @@
-"""The ladder from the truth down to a model that sees pictures, and the share lost to perception."""
+"""The ladder from the truth down to a model that sees pictures, and perception's share."""
 
 import itertools
 from collections import Counter
@@ -76,8 +76,8 @@ def ladder(
 ) -> Ladder:
     """Score rungs R0 to R2, and with a `model` also R3, R4 and the no-image control.
 
-    The model is asked `samples` times and its commonest answer counts; a reply that names nothing is
-    wrong. Quarantined structures are left out. Other keywords are `render`'s.
+    The model is asked `samples` times and its commonest answer counts; a reply that names nothing
+    is wrong. Quarantined structures are left out. Other keywords are `render`'s.
     """
     if (task := task.removeprefix("crystal/")) not in _ANSWERS:
         raise unknown_name("crystal task", task, _ANSWERS)

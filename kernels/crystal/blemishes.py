@@ -19,7 +19,7 @@ def blurred(image: Float[Array, "y x 3"], sigma_px: Array) -> Float[Array, "y x 
 
 def resized(image: Float[Array, "y x 3"], size: int) -> Float[Array, "size size 3"]:
     """With Lanczos's three-lobed kernel, anti-aliased."""
-    return jax.image.resize(image, (size, size, 3), "lanczos3")
+    return jnp.asarray(jax.image.resize(image, (size, size, 3), "lanczos3"))
 
 
 def noisy(image: Float[Array, "y x 3"], sigma: Array, key: Array) -> Float[Array, "y x 3"]:

@@ -71,7 +71,7 @@ def nearest_within(
 
     begin = jnp.int32(0), jnp.full_like(along, jnp.inf)
     best = jax.lax.while_loop(lambda carry: is_open(low + carry[0]).any(), visit, begin)[1]
-    return jnp.where(best <= radius**2, best, jnp.inf)
+    return jnp.asarray(jnp.where(best <= radius**2, best, jnp.inf))
 
 
 def soft_phantoms(

@@ -58,7 +58,7 @@ def place_cameras(
     optimiser = optax.adam(optax.cosine_decay_schedule(2.0, steps))
 
     def turned(angles: Array) -> Array:
-        return jax.vmap(project)(base, jax.vmap(rotation)(angles))
+        return jax.vmap(project)(jnp.asarray(base), jax.vmap(rotation)(angles))
 
     @jax.jit
     def step(angles: Any, state: Any, *batch: Any) -> tuple[Any, Any]:

@@ -48,7 +48,8 @@ def certify(
 
     No true atom is ever lost, and each view lists them all. So a ray with just as many points as
     atoms proves them, and a ray whose atoms are all proved rules its other points out. The same
-    holds for each species as a whole. It assumes that like atoms are over twice the tolerance apart.
+    holds for each species as a whole. Like atoms must be over twice the tolerance apart, and are
+    fixed only to within it.
     """
     apart, views = 4 * tolerance_a, read_cameras(cameras, 2)
     names = np.unique(seen.species[seen.species > 0])

@@ -64,7 +64,7 @@ def generate_crystal(
     if system is not None and (system := system.strip().lower()) not in SYSTEMS:
         raise unknown_name("crystal system", system, SYSTEMS)
     joint = _joint()
-    wanted = GROUP_SYSTEMS == (rng.integers(1, 8) if system is None else SYSTEMS.index(system) + 1)
+    wanted = (rng.integers(1, 8) if system is None else SYSTEMS.index(system) + 1) == GROUP_SYSTEMS
     if group is not None:
         wanted = np.arange(231) == group
     row = _choice(rng, joint[:, wanted].sum(1))

@@ -136,5 +136,5 @@ def _key(seed: int) -> Array:
 
 
 @chunk_jit
-def _photograph(scene: Scene, camera: Array, picture: Picture, key: Array, names: Array) -> Array:
+def _photograph(scene: Scene, camera: Array, picture: Picture, key: Array, names: Any) -> Array:
     return photograph(scene, camera, picture, fold(key, *names))

@@ -8,7 +8,7 @@ compile nothing, and memory does not grow with the number of pairs that fail.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -27,7 +27,7 @@ _SAME_A = 1e-9
 _KINDS = 128
 _OBLIQUE = np.array([0.6173, 0.5279, 0.5833]) / np.linalg.norm([0.6173, 0.5279, 0.5833])
 
-_candidates = chunk_jit(candidates)
+_candidates: Any = chunk_jit(candidates)
 
 
 class Projections(NamedTuple):
@@ -154,7 +154,8 @@ def _triangulate(
                 f"The views agree with over {MAX_POINTS:,} points, so they are ambiguous. Add an "
                 "oblique view, or lower the tolerance."
             )
-    group, points = _merged(*map(np.concatenate, zip(*accepted, strict=True)), tolerance)
+    group, points, rank = map(np.concatenate, zip(*accepted, strict=True))
+    group, points = _merged(group, points, rank, tolerance)
     owners, elements = np.divmod(kinds[group], _KINDS)
     ends = np.searchsorted(owners, np.arange(len(structures) + 1)).tolist()
     return [Points(elements[a:b], points[a:b]) for a, b in itertools.pairwise(ends)]

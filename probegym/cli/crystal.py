@@ -161,8 +161,8 @@ def ceiling(
         ]
     line = (
         "{cameras}, {views} views, noise {noise_a:g} Å, δ {tolerance_a:.3g} Å: system "
-        "{system_accuracy:.4f}, group {group_accuracy:.4f} of {n}; phantoms in {with_phantoms:.1%}, "
-        "certified {certified:.1%}"
+        "{system_accuracy:.4f}, group {group_accuracy:.4f} of {n}; phantoms in "
+        "{with_phantoms:.1%}, certified {certified:.1%}"
     )
     lines = [line.format(**row) for row in rows]
     if left_out := rows[0]["quarantined"]:

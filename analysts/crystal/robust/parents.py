@@ -55,8 +55,8 @@ class Parent:
             central += (mixture[np.ix_(target, target)].reshape(-1, 9) @ turn).reshape(
                 central.shape
             )
-        central = central.swapaxes(1, 2).reshape(3 * atoms, -1)
-        values, vectors = np.linalg.eigh(central + central.T)
+        matrix = central.swapaxes(1, 2).reshape(3 * atoms, -1)
+        values, vectors = np.linalg.eigh(matrix + matrix.T)
         cuts = np.flatnonzero(np.diff(values) > 1e-5 * abs(values).max()) + 1
         spaces = (span(own - self.free @ (self.free.T @ own)) for own in np.split(vectors, cuts, 1))
         return [own for own in spaces if own.shape[1]]

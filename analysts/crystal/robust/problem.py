@@ -37,7 +37,7 @@ def read_problem(source: PathLike | Mapping[str, Any], complete: bool) -> Proble
     given = source if isinstance(source, Mapping) else read_json(Path(source))
     if set(given) != set(_KEYS):
         raise InputError(
-            f"The input's keys must be exactly {', '.join(_KEYS)}; got {', '.join(given) or 'none'}."
+            f"The keys must be exactly {', '.join(_KEYS)}; got {', '.join(given) or 'none'}."
         )
     cameras = read_cameras(numbers(given["cameras"], "The cameras"), 2)
     cell, views = numbers(given["lattice"], "The lattice"), given["observations"]

@@ -79,7 +79,11 @@ def _beats(one: Choice, other: Choice, tie: float) -> bool:
 
 
 def _information(tracks: Tracks, start: Huber, fit: Split) -> float:
-    """Huber's χ², plus 4 for each parameter and 2 for each group that had to be picked."""
+    """Huber's χ², plus 4 for each parameter and 4 for each group that had to be picked.
+
+    The price is higher where σ itself rests on few residuals.
+    """
     misses = np.linalg.norm(tracks.misses(fit.positions_a), axis=-1)[tracks.seen]
     chi_square = 2 * huber_loss(misses, start.sigma_a).sum() / start.sigma_a**2
-    return round(float(chi_square), 3) + 4 * fit.parameters + 2 * len(fit.support)
+    price = 4 * (1 + 6 / (2 * len(misses) - fit.base_a.size))
+    return round(float(chi_square), 3) + price * (fit.parameters + len(fit.support))

@@ -64,7 +64,7 @@ class Huber(NamedTuple):
 
 def huber_loss(distance: np.ndarray, sigma: float) -> np.ndarray:
     knee = KNEE * sigma
-    return np.where(distance <= knee, distance**2 / 2, knee * (distance - knee / 2))
+    return np.asarray(np.where(distance <= knee, distance**2 / 2, knee * (distance - knee / 2)))
 
 
 def huber(tracks: Tracks) -> Huber:
@@ -92,7 +92,7 @@ def huber(tracks: Tracks) -> Huber:
 def correspond(seen: Projections, cameras: np.ndarray, complete: bool) -> Tracks:
     """Start from each pair of views, alternate assignment and triangulation, and keep the best.
 
-    Unless `complete`, an atom needs a centroid in most of the views, and other centroids are spurious.
+    Unless `complete`, an atom needs a centroid in most views, and other centroids are spurious.
     """
     planes, parts = cameras[..., :2].swapaxes(1, 2), []
     sines = np.linalg.norm(np.cross(cameras[:, None, :, 2], cameras[None, :, :, 2]), axis=-1)
@@ -127,7 +127,7 @@ def _start(
     complete: bool,
 ) -> np.ndarray:
     """The meetings of two views' rays, assigned by how well all views agree with them."""
-    first, second, both = views[pair[0]], views[pair[1]], np.vstack(planes[list(pair)])
+    first, second, both = views[pair[0]], views[pair[1]], planes[list(pair)].reshape(4, 3)
     inverse, null = np.linalg.pinv(both).T, np.linalg.svd(both.T)[2][3]
     points = (first @ inverse[:2])[:, None] + second @ inverse[2:]
     gaps = 2 * ((first @ null[:2])[:, None] + second @ null[2:]) ** 2
@@ -167,7 +167,7 @@ def _agreed(
     misses = _nearest(points, trees, planes)
     typical = np.quantile(np.sort(misses)[:, min(2, len(views) - 1)], 0.25) if len(points) else 0
     gate = float(np.clip(8 * typical, _GATE_A, 2 * _GATE_A))
-    left, chosen = [own.copy() for own in views], []
+    left, chosen = [own.copy() for own in views], list[np.ndarray]()
     for point in points[np.argsort((misses.clip(max=gate) ** 2).sum(1), kind="stable")]:
         apart = [
             np.linalg.norm(own - plane @ point, axis=1)
