@@ -48,6 +48,9 @@ CrystalsLike = CrystalLike | Iterable[CrystalLike]
 def read_crystal(source: CrystalLike) -> Crystal:
     """From a structure file or ASE Atoms. Partial occupancy and open cells are refused."""
     if isinstance(source, Crystal):
+        finite = np.isfinite(source.positions_a).all() and np.isfinite(source.cell_a).all()
+        if not finite or abs(np.linalg.det(source.cell_a)) < 1e-3:
+            raise InputError(f"{source.name} holds a NaN, or its lattice is singular. Correct it.")
         return source
     found = read_structure(source)
     if not found.periodic.all():

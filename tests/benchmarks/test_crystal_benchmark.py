@@ -45,6 +45,7 @@ def test_the_commonest_reply_counts():
     assert [right[rung][0] for rung in ("R3", "R4", "no_image")] == [True, False, True]
 
 
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
 def test_only_the_cell_gives_the_system_away(monkeypatch):
     monkeypatch.setattr(controls, "TREES", 50)
     found = {name: own["system"] for name, own in pg.controls(count=105)["controls"].items()}

@@ -155,5 +155,7 @@ def test_partial_occupancy_and_open_cells_are_refused_by_name():
     partial = dataclasses.replace(pg.read_structure(perovskite()), occupancy=np.r_[0.8, np.ones(4)])
     with pytest.raises(pg.InputError, match=r"partial occupancy: Sr at 0\.8"):
         pg.render(partial)
+    with pytest.raises(pg.InputError, match="NaN"):
+        pg.render(pg.Crystal(np.array([8]), np.full((1, 3), np.nan), np.eye(3)))
     with pytest.raises(pg.InputError, match="singular lattice"):
         pg.render(Atoms("O", cell=(3, 3, 0), pbc=True))

@@ -8,6 +8,7 @@ where c_g are the whitened coordinates of d in a group g: one atom, or one symme
 groups and errors that are not zero are then fitted again without a penalty.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -92,20 +93,30 @@ def split(tracks: Tracks, start: Huber, parent: Parent, collective: bool) -> lis
         if abs(residual).max() < 1e-3 * sigma:
             break
 
-    results: dict[bytes, Split] = {}
-    actives = np.add.reduceat(abs(now), firsts).T > 0
-    for active in actives:
-        if active.tobytes() in results:
-            continue
-        kept, groups = np.repeat(active, sizes), active[: -tracks.seen.size]
+    def refitted(active: np.ndarray, cut: np.ndarray) -> Split:
+        """Shrinking one unknown leaks into others, so those that the fit can spare are dropped."""
+        groups, wrong = active[: -tracks.seen.size], active[-tracks.seen.size :]
+        kept, fixed = np.repeat(active, sizes), free.shape[1]
         columns = np.hstack([free, lengths[:, kept[:count]]])
-        design = each(shows, columns)[~kept[count:]]
+        shown = each(shows, columns)
+        design = shown[~kept[count:]]
         # The ridge leaves to the base whatever both it and the displacement could do.
-        ridge = np.diag(np.where(np.arange(columns.shape[1]) < free.shape[1], 1e-14, 1e-9))
-        fitted = np.linalg.solve(design.T @ design + ridge, design.T @ data[~kept[count:]])
-        parts = np.split(columns * fitted.T, [free.shape[1]], axis=1)
+        ridge = np.diag(np.where(np.arange(columns.shape[1]) < fixed, 1e-12, 1e-9))
+        spread = np.linalg.inv(design.T @ design + ridge)
+        fitted = spread @ (design.T @ data[~kept[count:]])
+        ends = fixed + np.cumsum([0, *sizes[: len(groups)][groups]])
+        spans = [slice(a, b) for a, b in itertools.pairwise(ends)]
+        evidence = [fitted[s, 0] @ np.linalg.solve(spread[s, s], fitted[s, 0]) for s in spans]
+        misses = ((data - shown @ fitted).reshape(-1, 2) ** 2).sum(1)
+        worth = np.concatenate([evidence, misses[wrong]]) / cut[active] ** 2
+        if worth.min(initial=1) < 1:
+            fewer = active.copy()
+            fewer[np.flatnonzero(active)[np.argsort(worth)[: ((worth < 1).sum() + 3) // 4]]] = False
+            return refitted(fewer, cut)
+        parts = np.split(columns * fitted.T, [fixed], axis=1)
         base, delta = (each(unroot, own.sum(1, keepdims=True)).reshape(-1, 3) for own in parts)
-        wrong = active[len(groups) :].reshape(tracks.seen.shape)
-        outcome = np.flatnonzero(groups), wrong, columns.shape[1], iterations
-        results[active.tobytes()] = Split(parent.base_a + base, delta, *outcome)
-    return [results[active.tobytes()] for active in actives]
+        outcome = np.flatnonzero(groups), wrong.reshape(atoms, -1), columns.shape[1], iterations
+        return Split(parent.base_a + base, delta, *outcome)
+
+    actives = np.add.reduceat(abs(now), firsts).T > 0
+    return [refitted(active, cut) for active, cut in zip(actives, cuts.T, strict=True)]
