@@ -113,8 +113,9 @@ def solve(views: Views | PathLike, out: PathLike | None = None, *, polish: bool 
         )
     if len(usable) < 3:
         doubts.append("Two views leave it ambiguous which rays belong together.")
-    if (other := space_group(crystal, 2 * symprec)) != group:
-        doubts.append(f"The group is {group} at {symprec:.3g} Å, but {other} at twice that.")
+    for factor, word in ((0.5, "half"), (2, "twice")):
+        if (other := space_group(crystal, factor * symprec)) != group:
+            doubts.append(f"The group is {group} at {symprec:.3g} Å, but {other} at {word} that.")
     if out is not None:
         write_crystals([crystal], out)
     return Solution(crystal, group, tuple(doubts), symprec, float(error))

@@ -122,22 +122,23 @@ def _triangulate(
     room = _BATCH_POINTS * 4 ** math.ceil(math.log(max(len(owner) / _BATCH_POINTS, 1), 4))
     slots = 5 * 2 ** math.ceil(math.log2(max(len(cameras) / 5, 1)))
     seen, runs = np.zeros((slots, room, 2)), np.zeros((slots, 2 * room), np.int32)
-    orders, keys = [], []
+    orders, keys, absent = [], [], not species.all()
     for view, (own, group) in enumerate(zip(xy, groups, strict=True)):
-        key = span * group + own @ SLANT
-        order = np.argsort(key)
-        # Atoms that hide one another give one ray, which is enough.
-        order = np.minimum.reduceat(order, _starts(own[order], group[order]))
-        order = order[species[view, order] > 0]
+        order = np.argsort(span * group + own @ SLANT)
+        order = order[species[view, order] > 0] if absent else order
         if view < 2:
-            key = span * group[order] + own[order] @ axes[view]
-            order, key = order[by_key := np.argsort(key)], key[by_key]
-            orders.append(order)
-            keys.append(key)
-        seen[view, : len(order)] = own[order]
-        runs[view, 1 : len(kinds) + 1] = np.cumsum(np.bincount(group[order], minlength=len(kinds)))
+            # Atoms that hide one another give one ray, which is enough.
+            order = np.minimum.reduceat(order, _starts(own.take(order, 0), group[order]))
+            key = (span * group + own @ axes[view])[order]
+            keys.append(key[by_key := np.argsort(key)])
+            orders.append(order := order[by_key])
+        else:
+            np.cumsum(
+                np.bincount(group[order], minlength=len(kinds)), out=runs[view, 1:][: len(kinds)]
+            )
+        own.take(order, 0, seen[view, : len(order)], "clip")
 
-    fixed = jax.device_put((seen, runs, np.resize(cameras, (slots, 3, 3))))
+    fixed = seen, runs, np.resize(cameras, (slots, 3, 3))
     settings = np.array(len(cameras), np.int32), np.array(tolerance)
     accepted, total = [(np.empty(0, int), np.empty((0, 3)), np.empty(0))], 0
     for first, second in _windows(keys[0], keys[1], tolerance, _CHUNK):
@@ -148,7 +149,7 @@ def _triangulate(
         kept = np.flatnonzero(np.isfinite(rank))
         if first_found:
             rank = orders[0][first] * len(owner) + orders[1][second]
-        accepted.append((group[kept], points[kept], rank[kept]))
+        accepted.append((group[kept], points.take(kept, 0), rank[kept]))
         if (total := total + len(kept)) > MAX_POINTS:
             raise InputError(
                 f"The views agree with over {MAX_POINTS:,} points, so they are ambiguous. Add an "
@@ -191,7 +192,7 @@ def _merged(
     """In order of rank, each point is kept unless a kept one of its group is within tolerance."""
     key = 4 * (abs(points).max(initial=0) + tolerance) * group + points @ _OBLIQUE
     order = np.argsort(key)
-    group, points, rank, key = group[order], points[order], rank[order], key[order]
+    group, points, rank, key = group[order], points.take(order, 0), rank[order], key[order]
     close = np.diff(key) <= tolerance
     crowded = np.flatnonzero(np.append(close, False) | np.append(False, close))
     links = [np.empty((2, 0), int)]
@@ -208,4 +209,4 @@ def _merged(
         kept[worse[~beaten[better]]] = False
         undecided = kept[better] & kept[worse]
         better, worse = better[undecided], worse[undecided]
-    return group[kept], points[kept]
+    return group[kept], points.compress(kept, 0)

@@ -77,8 +77,8 @@ def test_rendering_pulls_displaced_atoms_back():
 
 def test_it_says_when_it_is_unsure():
     shaky = perovskite()
-    shaky.positions[1, 2] += 0.007
-    assert "at twice that" in pg.solve(pg.render(shaky)).doubts[0]
+    shaky.positions[1, 2] += 0.0035
+    assert "but 99 at half that" in pg.solve(pg.render(shaky)).doubts[0]
     views = pg.render(HYDROXIDE)
     assert not pg.solve(pg.Views(views.images, views.cameras[[0, 1, 2, 4, 3]])).sure
     assert "ambiguous" in pg.solve(pg.Views(views.images[3:], views.cameras[3:])).doubts[-1]
