@@ -99,12 +99,11 @@ class Model:
         )
 
     def crystal(self) -> Crystal:
-        """In the cameras' axes, with a right-handed cell."""
-        fractions = self.middles_a @ np.linalg.inv(self.cell_a)
-        # An atom on a face of the box lies at the origin's end of that vector.
-        cell = self.cell_a * np.where(fractions.max(0) + fractions.min(0) > 0, -1, 1)[:, None]
-        cell = cell[np.argsort(abs(cell).argmax(1), kind="stable")]
-        cell = cell[[1, 0, 2]] if np.linalg.det(cell) < 0 else cell
+        """In the cameras' axes, with a right-handed cell whose angles are as obtuse as can be."""
+        cell = self.cell_a[np.argsort(abs(self.cell_a).argmax(1), kind="stable")]
+        turned = 2 * SHIFTS[:, :, None] * cell
+        cell = turned[np.round(np.linalg.norm(turned.sum(1), axis=1), 2).argmin()]
+        cell = cell * np.sign(np.linalg.det(cell))
         order = np.argsort(self.numbers, kind="stable")
         return Crystal(self.numbers[order], self.middles_a[order] + cell.sum(0) / 2, cell, "solved")
 

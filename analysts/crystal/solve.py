@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from probegym.analysts.crystal.atoms import Filled, Sightings, completed, fill
+from probegym.analysts.crystal.atoms import Filled, completed, fill
 from probegym.analysts.crystal.box import boxes
 from probegym.analysts.crystal.discs import find_discs
 from probegym.analysts.crystal.model import Model
 from probegym.analysts.crystal.refine import refine
 from probegym.analysts.crystal.regions import HYDROGEN
+from probegym.analysts.crystal.sightings import Sightings
 from probegym.physics.crystal.crystal import Crystal, check_output, write_crystals
 from probegym.physics.crystal.render import COLOURS
 from probegym.physics.crystal.symmetry import SYMPREC_A, space_group, symbol_of, system_of

@@ -5,7 +5,7 @@ from ase.build import bulk
 from scipy.spatial import KDTree
 
 import probegym as pg
-from probegym.analysts.crystal import atoms, box, discs, refine
+from probegym.analysts.crystal import atoms, box, discs, refine, sightings
 from probegym.benchmarks.crystal.peers import ase_views
 from probegym.benchmarks.crystal.studies import as_jpeg
 from probegym.physics.crystal.crystal import read_crystal
@@ -68,7 +68,7 @@ def test_published_structures_are_solved():
 def test_rendering_pulls_displaced_atoms_back():
     truth = read_crystal(perovskite())
     views = pg.render(truth)
-    seen = atoms.Sightings(discs.find_discs(views.images))
+    seen = sightings.Sightings(discs.find_discs(views.images))
     model = atoms.fill(next(box.boxes(seen.views, views.cameras)), seen).model
     jolt = np.random.default_rng(0).normal(0, 0.004, (5, 3))
     shaken = model.with_atoms(model.numbers, model.middles_a + jolt)

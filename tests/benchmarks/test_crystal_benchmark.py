@@ -11,7 +11,7 @@ import probegym as pg
 from probegym.analysts.crystal import training
 from probegym.analysts.crystal.network import load_network
 from probegym.analysts.crystal.robust.problem import Problem
-from probegym.benchmarks.crystal import controls
+from probegym.benchmarks.crystal import controls, studies
 from probegym.benchmarks.crystal.demo import crystal_section
 from probegym.benchmarks.episodes import digest
 from probegym.cli import app
@@ -84,6 +84,16 @@ def test_training_learns_and_resumes(tmp_path, monkeypatch):
     played = pg.evaluate("crystal/system", str(tmp_path / "whole"), range(2), size=96)
     assert (played.summary["answer"] > 0).all()
     assert played.setup["analyst"] == "none"
+
+
+def test_the_studies_give_their_rows(monkeypatch):
+    monkeypatch.setattr(studies, "_set", lambda name: [read_crystal(perovskite())] * 2)
+    assert studies.from_pixels("eval", "JPEG 75")["All atoms"] == "2 of 2"
+    assert studies.STUDIES["crystal_ceiling"]["5 views"]()["Group accuracy"] == "1.0000"
+    rows = np.array([[[0, 0.004, 0, 0.002, 1], [1, 0.01, 1, 0.009, 1]]] * 3)
+    monkeypatch.setattr(studies, "_outcomes", lambda methods: rows)
+    cuts = [studies.robust(("huber", "atomic"), corrupted)["Cut"] for corrupted in (False, True)]
+    assert [cut.split()[0] for cut in cuts] == ["50.0%", "10.0%"]
 
 
 def test_the_demo_solves_its_crystal():
