@@ -4,7 +4,7 @@ Only pixels near a rim depend on the parameters, so only a sample of those is dr
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,10 +45,8 @@ def refine(model: Model, images: Sequence[np.ndarray]) -> Refined:
         radii = np.repeat(model.radii(), 8, axis=1).reshape(-1, 1)
         discs = np.vstack([np.hstack([model.pixels().reshape(-1, 2), radii]), (-1e4, 0, 0)])[layers]
         discs[..., :2] -= centres[:, None]
-        inputs: Any = (
-            np.resize(a, (_PIXELS, *a.shape[1:])).astype("f4") for a in (discs, shades[layers])
-        )
-        drawn = _drawn(*inputs, pen=jnp.asarray(pen, jnp.float32))
+        filled = (np.resize(own, (_PIXELS, *own.shape[1:])) for own in (discs, shades[layers]))
+        drawn = _drawn(*(jnp.asarray(own, jnp.float32) for own in (*filled, pen)))
         values, by_disc, by_pen = (np.asarray(own, float)[: len(seen)] for own in drawn)
         columns = (3 * layers.clip(0)[..., None] + np.arange(3)).ravel()
         slopes = sparse.csr_array((by_disc.ravel(), columns, rows), (len(seen), 3 * radii.size))

@@ -61,7 +61,7 @@ def nearest_within(
     low = jax.lax.fori_loop(jnp.int32(0), powers, halve, start)
 
     def is_open(index: Array) -> Array:
-        return (index < stop) & (at(index)[2] <= along + radius)
+        return jnp.logical_and(index < stop, at(index)[2] <= along + radius)
 
     def visit(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         index = low + carry[0]
@@ -71,7 +71,7 @@ def nearest_within(
 
     begin = jnp.int32(0), jnp.full_like(along, jnp.inf)
     best = jax.lax.while_loop(lambda carry: is_open(low + carry[0]).any(), visit, begin)[1]
-    return jnp.asarray(jnp.where(best <= radius**2, best, jnp.inf))
+    return jnp.where(best <= radius**2, best, jnp.inf)
 
 
 def soft_phantoms(

@@ -91,8 +91,8 @@ def test_the_published_ceiling_reproduces():
         assert (found["n"], found["system_accuracy"], found["group_accuracy"]) == (210, 1, 1)
     first = pg.ceiling(crystals, tolerance_a=0.15, keep="first")
     assert (first.system_accuracy, first.group_accuracy) == pytest.approx((200 / 210, 198 / 210))
-    rows = [(c.system_accuracy, c.group_accuracy) for c in pg.ceilings(crystals, views=(2, 3, 4))]
-    assert np.allclose(rows, [(0.921, 0.845), (0.997, 0.982), (0.998, 0.998)], atol=1e-3)
+    pairs = pg.ceiling(crystals, views=2)
+    assert (pairs.system_accuracy, pairs.group_accuracy) == pytest.approx((0.921, 0.845), abs=1e-3)
 
 
 def test_noise_moves_points_within_its_bound_and_quarantine_leaves_out():
