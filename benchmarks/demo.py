@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from probegym.benchmarks.crystal.demo import crystal_section
 from probegym.benchmarks.neutron.demo import neutron_section
 from probegym.benchmarks.page import render_page
 from probegym.benchmarks.stem.demo import stem_section
@@ -23,6 +24,7 @@ def demo(
         "Scanning transmission electron microscope": stem_section(structure, progress),
         "Scanning tunnelling microscope": stm_section(),
         "Neutron beamline": neutron_section(),
+        "Cameras on a crystal": crystal_section(),
     }
     page = Path(out, "index.html")
     write_text(page, render_page("probegym demo", sections))

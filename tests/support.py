@@ -74,3 +74,9 @@ def look_at(stm, centre, size_nm, pixels, line_time_s=0.2, **how):
         center_x_nm=x, center_y_nm=y, size_nm=size_nm, pixels=pixels, line_time_s=line_time_s, **how
     )
     return stm.microscope.frames[-1].data
+
+
+def perovskite():
+    """Cubic SrTiO3, in group 221."""
+    places = [(0, 0, 0), (0.5, 0.5, 0.5), (0.5, 0.5, 0), (0.5, 0, 0.5), (0, 0.5, 0.5)]
+    return Atoms("SrTiO3", scaled_positions=places, cell=[3.905] * 3, pbc=True)

@@ -23,6 +23,9 @@ TOO_LONG = tuple(
         "stm train",
         "stm serve-tcp",
         "run stm/",
+        "crystal train",
+        "crystal controls",
+        "run crystal/",
         "run neutron/",
         "run stem/",
     )

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
 
-from probegym.benchmarks.speed import neutron, stem, stem_episodes, stm
+from probegym.benchmarks.speed import crystal, neutron, stem, stem_episodes, stm
 from probegym.benchmarks.speed.worker import Comparison
 from probegym.oracle.verdict import Verdict
 from probegym.physics.errors import unknown_name
@@ -17,6 +17,7 @@ SUITES: dict[str, Mapping[str, Callable[[bool], Comparison]]] = {
     "stem": stem.COMPARISONS | stem_episodes.COMPARISONS,
     "stm": stm.COMPARISONS,
     "neutron": neutron.COMPARISONS,
+    "crystal": crystal.COMPARISONS,
 }
 
 
