@@ -17,11 +17,13 @@ from probegym.kernels.stm.junction import Junction, Nodes, Window
 from probegym.kernels.stm.surface import ground
 from probegym.kernels.stm.surface_state import Band
 from probegym.kernels.stm.tip import Tip
-from probegym.physics.stm.chunks import arrays, over_points
+from probegym.physics.stm.chunks import arrays, over_points, spread
 from probegym.physics.stm.corral import corral_map
 from probegym.physics.stm.state import State
 
-_GRID_NM = 0.15
+_GRID_NM, _COARSEST_NM, _GRID_SIDE = 0.15, 0.25, 400
+"""The step of a frame's grid of standing waves, which widens where it would have more points."""
+_BLOCK = 2**15
 _ENERGIES, _MODULATED = 32, 15
 _FAINT = 1e-4
 
@@ -64,22 +66,29 @@ def read(
     box = _corners(_corners(lines[:, [0, lines.shape[1] // 2, -1]])[:, None] + _corners(apexes))
     layer = _layer(state, window, profiles, box)
     if layer is not None and axes is not None:
-        layer = _gridded(layer, lines, apexes, axes, max(_GRID_NM, 0.75 * pixel_nm))
-    found = []
+        coarse_nm = min(pixel_nm * lines.shape[1] / 2 / _GRID_SIDE, _COARSEST_NM)
+        layer = _gridded(layer, lines, apexes, axes, max(_GRID_NM, 0.75 * pixel_nm, coarse_nm))
+    blocks, height = [], max(_BLOCK // lines.shape[1], 1)
     for own, last in zip(stretches, [*(s.first for s in stretches[1:]), len(lines)], strict=True):
-        if not (part := lines[own.first : last]).size:
-            continue
         tip = own.tip
         if not tip.apexes[1:, 3].any():
             tip = dataclasses.replace(tip, apexes=tip.apexes[:1])
-        sums = np.zeros((part.size // 2, len(tip.apexes), 2), "f4")
-        for index, apex in enumerate(tip.apexes):
+        shared = state.area.surface(own.atoms, box), state.junction._replace(tip=tip), window.slope
+        blocks += [
+            (shared, lines[i : min(i + height, last)]) for i in range(own.first, last, height)
+        ]
+
+    def sought(block: tuple[Any, np.ndarray]) -> np.ndarray:
+        shared, part = block
+        sums = np.zeros((part.size // 2, len(own := shared[1].tip.apexes), 2), "f4")
+        for index, apex in enumerate(own):
             if layer is not None and apex[3] > 0:
                 sums[:, index] = layer(part + apex[:2]).T
-        shared = state.area.surface(own.atoms, box), state.junction._replace(tip=tip), window.slope
-        found.append(over_points(_sought, (part.reshape(-1, 2), sums), *shared))
-    height, slope = np.concatenate(found, 1).reshape(2, *lines.shape[:2])
-    return Reading(height + np.float32(gap_nm + state.swing_nm), current_na, slope)
+        return over_points(_sought, (part.reshape(-1, 2), sums), *shared)
+
+    found = list(spread(sought, blocks) if lines.size > 4 * _BLOCK else map(sought, blocks))
+    z_nm, slope = np.concatenate(found, 1).reshape(2, *lines.shape[:2])
+    return Reading(z_nm + np.float32(gap_nm + state.swing_nm), current_na, slope)
 
 
 def shapes(state: State, points: np.ndarray, tip: Tip | None = None) -> np.ndarray:
@@ -219,7 +228,7 @@ def _gridded(
         rows = (lines[:, 0] @ axes[1] - low[1]) / step_nm
         columns = lines[..., 0] * inverse[0, 0] + lines[..., 1] * inverse[0, 1]
         columns -= np.float32(low[0] / step_nm)
-        starts = len(u) * np.arange(len(lines), dtype="i4")[:, None]
+        starts = len(u) * np.arange(len(lines))[:, None]
         found = []
         for own in table:
             between = _cubic(lambda index: own[index], rows[:, None].astype("f4"), 0)[:, 0]  # noqa: B023
@@ -232,7 +241,7 @@ def _gridded(
 def _cubic(take: Callable[[np.ndarray], np.ndarray], places: np.ndarray, starts: Any) -> np.ndarray:
     """Lagrange's cubic through the four nearest entries."""
     whole = np.floor(places)
-    index, t = whole.astype("i4") + starts, places - whole
+    index, t = whole.astype(np.intp) + starts, places - whole
     a, b, c, d = (take(index + i) for i in (-1, 0, 1, 2))
     t = t.reshape(t.shape + (1,) * (a.ndim - t.ndim))
     bend, third = (a + c) / 2 - b, (d - a) / 6 + (b - c) / 2

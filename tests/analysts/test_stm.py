@@ -27,7 +27,7 @@ def test_drift_and_atoms_from_files_that_the_command_reads(tmp_path):
     first = look_at(stm, centre, 24, 96, 0.3)
     wanted = [place_of(stm, atom) for atom in range(3)]
     stm.wait(seconds=200)
-    second = look_at(stm, centre + (1, 1), 24, 128, 0.3, angle_deg=20, direction="up")
+    second = look_at(stm, centre + np.array([1, 1]), 24, 128, 0.3, angle_deg=20, direction="up")
     for name, frame in (("b.sxm", first), ("a.SXM", second)):
         pg.write_measurement(frame, tmp_path / name)
     arguments = ["stm", "analyse", str(tmp_path), "--only", "drift,Atoms"]
@@ -114,7 +114,7 @@ def test_a_forward_fit_of_the_force_is_free_of_sader_and_jarviss_bias(tmp_path):
     stm.state.scanner.position_nm = place_of(stm, 0)
     top = stm.status()["z_nm"] + 0.7
     for number, offset in enumerate((0, 2.5, -2.5)):
-        x, y = place_of(stm, 0) + (offset, 0)
+        x, y = place_of(stm, 0) + np.array([offset, 0])
         stm.move_tip(x_nm=x, y_nm=y)
         stm.zspec(
             sweep_nm=0.9, z_offset_nm=top - stm.status()["z_nm"], points=256, integration_ms=1000

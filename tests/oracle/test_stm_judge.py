@@ -52,14 +52,14 @@ class TestTheCorral:
         look_at(stm, centre, 22, 147)
         look_at(stm, centre, 22, 146)
         for offset, points, top in ((0, 100, 0.1), (1.2, 100, 0.1), (0, 99, 0.1), (0, 100, 0.09)):
-            go(stm, centre + (offset, 0))
+            go(stm, centre + np.array([offset, 0]))
             stm.sts(v_start=top, v_end=-0.45, points=points)
         go(stm, centre)
         stm.sts(v_start=0.1, v_end=-0.45, z_offset_nm=5)
         stm.feedback(on=False)
-        look_at(stm, centre + (40, 0), 22, 147)
+        look_at(stm, centre + np.array([40, 0]), 22, 147)
         stm.feedback(on=True)
-        look_at(stm, centre + (40, 0), 22, 147)
+        look_at(stm, centre + np.array([40, 0]), 22, 147)
         return stm
 
     @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_repair_needs_the_sites_held_and_a_frame_of_the_centre_after_the_last_
     spares = slice(len(area.sites_nm) - missing, len(area.sites_nm))
     area.atoms_nm[spares], area.last_hop_s = area.sites_nm[:missing], stm.state.clock_s - 1
     assert "after the last hop" in reason(stm, "ring_occupancy")
-    look_at(stm, area.spot_nm + (12, 0), 16, 80)
+    look_at(stm, area.spot_nm + np.array([12, 0]), 16, 80)
     assert reason(stm, "ring_occupancy") != "passed"
     look_at(stm, area.spot_nm, 16, 80)
     assert reason(stm, "ring_occupancy") == "passed"
@@ -211,7 +211,7 @@ def test_a_force_rests_on_a_curve_past_the_minimum_on_an_atom_and_one_away():
     value, atom = true_value(stm, "f_min_pn"), stm.state.area.atoms_nm[0]
     stm.pll(on=True, amplitude_pm=100)
     for offset, depth in ((0, 0.68), (3, 0.68), (0.2, 0.5), (0, 0.25), (0, 1.2)):
-        go(stm, atom + (offset, 0))
+        go(stm, atom + np.array([offset, 0]))
         stm.zspec(sweep_nm=depth, z_offset_nm=0.5)
     for numbers, words in [
         ((1, 2), "passed"),
