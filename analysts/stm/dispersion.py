@@ -138,7 +138,7 @@ def fit_step(distances_nm: np.ndarray, biases_v: np.ndarray, slopes: np.ndarray)
 
 
 def _step_misses(p: Any, distances_nm: Any, biases_v: Any, smooth: Any, ripples: Any) -> Any:
-    band = Band(*p[:4], step_reflections=(p[4], 0), step_phases=(p[5], 0))
+    band = Band(p[0], p[1], p[2], p[3], step_reflections=(p[4], 0), step_phases=(p[5], 0))
     waves = at_step(band, biases_v[:, None], distances_nm[None] + p[6], 0)
     states = density(band, biases_v[:, None], waves)
     return (_ripples(states / states.mean(0, keepdims=True), smooth) - ripples).ravel()

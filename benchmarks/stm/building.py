@@ -249,4 +249,4 @@ def _hazard(spares: np.ndarray, atom: int, gate_nm: np.ndarray, ring: corral.Rin
     """The way's length, and far more if it passes another atom or the ring."""
     others = _off_path(np.delete(spares, atom, 0), spares[atom], gate_nm).min(initial=9)
     rim = _off_path(ring.centre_nm[None], spares[atom], gate_nm)[0] - ring.radius_nm
-    return math.dist(spares[atom], gate_nm) + 50 * max(1 - float(min(others, rim)), 0)
+    return math.dist(spares[atom], gate_nm) + 50 * (1 - min(float(others), float(rim), 1))

@@ -90,7 +90,7 @@ class Nodes(NamedTuple):
 
 
 def gauss(count: int) -> Nodes:
-    return Nodes(*legendre.leggauss(count))  # type: ignore[no-untyped-call]
+    return Nodes(*legendre.leggauss(count))
 
 
 def half_circle(count: int) -> Nodes:
@@ -105,7 +105,7 @@ def lock_in(
     """dI/dV in nA/V, as broadened by a modulation of this peak amplitude."""
     places, weights = half_circle(31)
     slopes = jax.vmap(lambda v: tunnel(junction, density, v, gap_nm)[1])
-    return jnp.sum(slopes(bias_v + amplitude_v * places) * weights)
+    return jnp.sum(slopes(bias_v + amplitude_v * places) * weights)  # type: ignore[no-untyped-call]
 
 
 class Window(NamedTuple):
