@@ -57,6 +57,13 @@ class Sightings:
         """Where an atom is not seen, something must hide it, and the background does not."""
         return self.shares(numbers, xy, px_per_a, np.full_like(numbers, HYDROGEN))
 
+    def own_views(self, model: Model, slack: float) -> np.ndarray:
+        """For each atom, how many views show a disc of it that is no other atom's."""
+        discs = self.match(model.numbers, model.pixels(), max(slack, 0.7))
+        claims = np.unique([discs[discs >= 0], np.nonzero(discs >= 0)[1]], axis=1)[0]
+        alone = np.bincount(claims, minlength=len(self.xy)) == 1
+        return np.asarray(((discs >= 0) & alone[discs]).any(2).sum(0))
+
     def unexplained(self, model: Model, slack: float) -> tuple[np.ndarray, np.ndarray]:
         """The clear discs that are none of the model's, and all clear ones.
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from probegym.analysts.crystal.atoms import Filled, completed, fill
 from probegym.analysts.crystal.box import boxes
@@ -16,6 +17,7 @@ from probegym.analysts.crystal.sightings import Sightings
 from probegym.physics.crystal.crystal import Crystal, check_output, write_crystals
 from probegym.physics.crystal.render import COLOURS
 from probegym.physics.crystal.symmetry import SYMPREC_A, space_group, symbol_of, system_of
+from probegym.physics.crystal.triangulation import Projections, triangulate
 from probegym.physics.crystal.views import Views, read_views
 from probegym.physics.files import PathLike
 
@@ -23,6 +25,10 @@ _NO_LATTICE = "No crystal explains the pictures. Check the cameras and their ord
 _WRONG_DISCS = 1.0
 _LOOSEST_A = 0.05
 """Labels that hold at 0.01 Å and here are the ones that the sweep trusts."""
+_ENOUGH_VIEWS = 5
+"""With fewer, an atom that shares its discs is too easily hidden somewhere else on its ray."""
+_ROOM_A = 0.6
+"""A place this far from every atom could hold another."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,8 @@ def solve(views: Views | PathLike, out: PathLike | None = None, *, polish: bool 
     """Find the discs, the lattice and the atoms, and refine them by differentiable rendering.
 
     `views` is what `render` returned, or the folder that it was saved in. `out` names a CIF to
-    write. Without `polish` the atoms stay where the discs' centres put them, and JAX is not used.
+    write. Without `polish` the atoms stay where the discs' centres put them, and JAX is not used,
+    so places where an atom could hide are not looked for, and the answer is never `sure`.
     """
     if out is not None:
         check_output(out, 1)
@@ -114,12 +121,32 @@ def solve(views: Views | PathLike, out: PathLike | None = None, *, polish: bool 
         )
     if len(usable) < 3:
         doubts.append("Two views leave it ambiguous which rays belong together.")
+    elif not polish:
+        doubts.append("Without the polish, it is not checked whether the views are ambiguous.")
+    elif places := _hiding_places(crystal, views.cameras[usable], symprec):
+        doubts.append(
+            f"The views are ambiguous: at {places} more places an atom would line up with a like "
+            "one in each. Add an oblique view."
+        )
+    if len(usable) < _ENOUGH_VIEWS and (
+        loose := (seen.own_views(model, best.slack_px)[:shown] < 2).sum()
+    ):
+        doubts.append(
+            f"{loose} of the atoms have a disc of their own in under two views, so their places "
+            "are ambiguous. Add an oblique view."
+        )
     for factor, word in ((0.5, "half"), (2, "twice")):
         if (other := space_group(crystal, factor * symprec)) != group:
             doubts.append(f"The group is {group} at {symprec:.3g} Å, but {other} at {word} that.")
     if out is not None:
         write_crystals([crystal], out)
     return Solution(crystal, group, tuple(doubts), symprec, float(error))
+
+
+def _hiding_places(crystal: Crystal, cameras: np.ndarray, tolerance_a: float) -> int:
+    """The crystal's phantoms. A picture does not count the atoms on a ray, so none is ruled out."""
+    (points,) = triangulate([Projections.of(crystal, cameras)], cameras, tolerance_a)
+    return int((KDTree(crystal.positions_a).query(points.positions_a)[0] > _ROOM_A).sum())
 
 
 def _wrong_area(model: Model, images: list[np.ndarray]) -> float:

@@ -29,6 +29,10 @@ def read_cameras(source: CamerasLike, least: int = 1) -> np.ndarray:
     if isinstance(source, str | os.PathLike):
         source = _named(source)
     given = numbers(source, "The cameras")
+    if given.shape == (3, 3) and abs(given @ given.T - np.eye(3)).max() < 1e-3:
+        raise InputError(
+            "This is one rotation, which would be read as three cameras' angles. Put it in a list."
+        )
     if given.ndim == 2 and given.shape[1] == 3:
         given = Rotation.from_euler("xyz", given, degrees=True).as_matrix().swapaxes(1, 2)
     if given.shape[1:] != (3, 3):

@@ -86,6 +86,11 @@ def _image(path: Path) -> np.ndarray:
     try:
         with Image.open(found[0]) as image:
             _check_size(found[0].name, *image.size)
+            if Image.getmodebase(image.mode) == "L" and image.mode not in ("P", "PA"):
+                raise InputError(
+                    f"{found[0].name} is greyscale, and colours name the elements. Give it in RGB, "
+                    "as it was drawn."
+                )
             white = Image.new("RGBA", image.size, "white")
             return np.asarray(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:

@@ -87,3 +87,21 @@ def test_it_says_when_it_is_unsure():
     assert "differs from the pictures" in pg.solve(pg.Views(stained)).doubts[0]
     noise = np.random.default_rng(0).integers(256, size=(5, 96, 96, 3), dtype=np.uint8)
     assert pg.solve(pg.Views(noise)).record()["space_group"] is None
+
+
+def test_a_cube_seen_along_its_axes_is_ambiguous():
+    # Four of its corners give the same three pictures as all eight.
+    corners = 1 + 2.5 * np.indices((2, 2, 2)).reshape(3, -1).T
+    views = pg.render(pg.Crystal(np.full(8, 14), corners, 7 * np.eye(3)))
+    along_axes = pg.Views(views.images[:3], views.cameras[:3])
+    assert "at 4 more places" in pg.solve(along_axes).doubts[0]
+    assert not pg.solve(along_axes, polish=False).sure
+    found = pg.solve(views)
+    assert (found.space_group, found.doubts) == (221, ())
+
+
+def test_an_atom_that_three_views_do_not_place_is_doubted():
+    truth, group = pg.generate_crystal(7)
+    found = pg.solve(pg.render(truth, pg.read_cameras("standard")[:3]))
+    assert found.space_group != group
+    assert "a disc of their own" in found.doubts[0]

@@ -126,6 +126,7 @@ def test_a_folder_holds_pictures_and_cameras_alone_and_survives_conversion(folde
         (lambda path: Image.open(path).resize((192, 100)).save(path), "wrong size, 192 × 100"),
         (lambda path: Image.open(path).resize((96, 96)).save(path), "must have one size"),
         (lambda path: path.write_bytes(path.read_bytes()[:300]), "not a whole image"),
+        (lambda path: Image.open(path).convert("L").save(path), "view_2.png is greyscale"),
         (lambda path: path.unlink(), "no image"),
         (lambda path: path.with_name("cameras.json").write_text("{"), "not JSON"),
     ],
@@ -149,6 +150,13 @@ def test_bad_pictures_are_refused_by_cause(folder, spoil, cause):
 def test_bad_cameras_are_refused_by_cause(cameras, cause):
     with pytest.raises(pg.InputError, match=cause):
         pg.read_cameras(cameras, 2)
+
+
+def test_one_rotation_is_not_taken_for_three_cameras():
+    camera = pg.read_cameras("standard")[3]
+    with pytest.raises(pg.InputError, match="one rotation"):
+        pg.render(TRICLINIC, camera)
+    assert np.array_equal(pg.read_cameras([camera]), [camera])
 
 
 def test_partial_occupancy_and_open_cells_are_refused_by_name():
