@@ -73,6 +73,7 @@ def controls(
     )
     known, hidden = (np.array([group for _, group in own]) for own in (fitting, scoring))
     results: dict[str, Any] = {"n": len(hidden), "trained_on": len(known), "controls": {}}
+    results["privileged"] = ["cell_metric"]
     for name, features in FEATURES.items():
         rows, asked = (np.array([features(c) for c, _ in own]) for own in (fitting, scoring))
         results["controls"][name] = {}

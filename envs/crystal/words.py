@@ -13,6 +13,17 @@ PICTURES = (
     "box. Atoms are opaque discs in Jmol's colours, with half their covalent radii. Each picture "
     "is scaled to fill its frame."
 )
+_NUMBER = r"(\d{1,3})\b(?!/|-?\s?fold)"
+_SPACE_GROUP = re.compile(
+    rf"(?i)space[\s_-]?group(?:\W|is\b|no\b|number\b)*"
+    rf"(?:(?-i:[PABCIFR])[-\w/ ]{{1,12}}[\s*,]*(?:\(|no\.|#|number)(?:\W|no\b|number\b)*)?"
+    rf"{_NUMBER}"
+)
+_NUMBERED = re.compile(
+    r"(?i)(?:(?<!point.)(?<!laue.)group|\bno\.|(?<!atomic.)(?<!coordination.)number|#)"
+    rf"\W{{0,6}}(?:is\W{{1,4}})?{_NUMBER}"
+)
+"""Looser, for a reply that never says 'space group N'."""
 
 
 def question(answers: int) -> str:
@@ -49,7 +60,7 @@ def parse_reply(answers: int, reply: str) -> int:
     """The last system that it names, from 1 to 7, or its last 'space group N'; else 0."""
     if answers == 230:
         bare = re.fullmatch(r"\W*(\d{1,3})\W*", reply)
-        named = re.findall(r"(?i)(?:group|\bno\b|number|#)\W{0,6}(?:is\W{1,4})?(\d{1,3})\b", reply)
+        named = _SPACE_GROUP.findall(reply) or _NUMBERED.findall(reply)
         number = int(bare[1] if bare else named[-1] if named else 0)
         return number if number <= 230 else 0
     names = re.findall(rf"(?<![a-z])({'|'.join(SYSTEMS)}|rhombohedral)(?![a-z])", reply.lower())

@@ -257,6 +257,7 @@ def controls(
         found = run(train, test, count=count)
     lines = [
         "{}, {}: {:.3f} ({:.3f} to {:.3f})".format(name, task, own["accuracy"], *own["ci95"])
+        + ("; privileged: it gets the true cell" if name in found["privileged"] else "")
         for name, tasks in found["controls"].items()
         for task, own in tasks.items()
     ]

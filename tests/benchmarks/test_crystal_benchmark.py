@@ -48,7 +48,9 @@ def test_the_commonest_reply_counts():
 @pytest.mark.filterwarnings("ignore:The number of unique classes")
 def test_only_the_cell_gives_the_system_away(monkeypatch):
     monkeypatch.setattr(controls, "TREES", 50)
-    found = {name: own["system"] for name, own in pg.controls(count=105)["controls"].items()}
+    results = pg.controls(count=105)
+    assert results["privileged"] == ["cell_metric"]
+    found = {name: own["system"] for name, own in results["controls"].items()}
     for name in ("no_image", "shape_free"):
         assert found[name]["ci95"][0] < 1 / 7 < found[name]["ci95"][1]
     assert found["cell_metric"]["accuracy"] > 0.7
