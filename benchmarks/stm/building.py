@@ -205,7 +205,9 @@ def _movable(atoms: np.ndarray, obstacles: np.ndarray) -> int:
             np.hypot(*(obstacles - middle).T).min() - 8,
         ]
         marks = np.count_nonzero((abs(others - middle) < 11).all(1))
-        return float(100 * min(*margins, 0) + min(marks, 3) - 0.03 * np.hypot(*start))
+        return float(
+            100 * np.min(margins, initial=0) + np.minimum(marks, 3) - 0.03 * np.hypot(*start)
+        )
 
     return max(range(len(atoms)), key=merit)
 

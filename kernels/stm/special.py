@@ -27,10 +27,11 @@ _DEGREES = {4: (5, 4), 8: (13, 26)}
 def bessel(x: Array) -> tuple[Array, Array]:
     """J₀(x) and Y₀(x)."""
     near, far = jnp.minimum(x, _JOIN), jnp.maximum(x, _JOIN)
-    j = _polynomial("j", near)
-    y = _polynomial("y", near) + (2 / math.pi) * jnp.log(near) * j
-    modulus = _polynomial("modulus", far) * jax.lax.rsqrt(far)
-    sin, cos = trigonometry.sin_and_cos_exactly(far + _polynomial("phase", far))
+    root = jax.lax.rsqrt(far)
+    j = _polynomial("j", near * near)
+    y = _polynomial("y", near * near) + (2 / math.pi) * j * jnp.log(near)
+    modulus = _polynomial("modulus", root * root) * root
+    sin, cos = trigonometry.sin_and_cos_exactly(far + _polynomial("phase", root * root))
     return jnp.where(x < _JOIN, j, modulus * cos), jnp.where(x < _JOIN, y, modulus * sin)
 
 
@@ -42,15 +43,16 @@ def hankel(x: Array) -> Array:
 def struve(x: Array) -> Array:
     """Struve's H₀(x)."""
     near, far = jnp.minimum(x, _JOIN), jnp.maximum(x, _JOIN)
-    above = bessel(far)[1] + _polynomial("struve_far", far) / far
-    return jnp.where(x < _JOIN, near * _polynomial("struve", near), above)
+    above = bessel(far)[1] + _polynomial("struve_far", 1 / far) / far
+    return jnp.where(x < _JOIN, near * _polynomial("struve", near * near), above)
 
 
-def _polynomial(name: str, x: Array) -> Array:
-    near = name in _SERIES
-    place = x * x * (2 / _JOIN**2) - 1 if near else 2 * _JOIN / x - 1
-    value: Any = 0.0
-    for coefficient in _coefficients(name, x.dtype.itemsize):
+def _polynomial(name: str, of: Array) -> Array:
+    """Of x² below the join, and of 1/x above it."""
+    place = of * (2 / _JOIN**2 if name in _SERIES else 2 * _JOIN) - 1
+    coefficients = _coefficients(name, of.dtype.itemsize)
+    value: Any = coefficients[0]
+    for coefficient in coefficients[1:]:
         value = value * place + coefficient
     return jnp.asarray(value)
 

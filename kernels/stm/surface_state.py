@@ -125,7 +125,8 @@ def quadratic_form(
     """Real matrices with which S = jᵀ(Aj + By) + yᵀCy at any point, where g = j + iy."""
     own = wave(band, energy_ev)
     matrix, overlap, strengths = _system(band, own, atoms_nm, present)
-    t = _solve(matrix, jnp.diag(strengths))
+    # Given all columns at once, OpenBLAS would start threads that then spin on the other cores.
+    t = jax.vmap(functools.partial(_solve, matrix), out_axes=1)(jnp.diag(strengths))
     both = jnp.matmul(t.conj().T, jnp.matmul(overlap, t, precision=_HIGHEST), precision=_HIGHEST)
     return own.open * jnp.stack([both.real + 2 * t.real, -2 * (both.imag + t.imag), both.real])
 
@@ -144,7 +145,11 @@ def at_points(
         own, form = energy
         j, y = _damped(own, distances)
         b, c = jnp.split(times(form[1:].reshape(-1, count), y), 2)
-        return times(jnp.ones(count, j.dtype), j * (times(form[0], j) + b) + y * c)
+        terms = j * (times(form[0], j) + b) + y * c
+        # XLA is slow at a sum along the first axis, unless it is written out.
+        for parts in (6, 4, 2, 2, 2, 2):
+            terms = sum(jnp.split(terms, parts)) if len(terms) % parts == 0 else terms  # type: ignore[assignment]
+        return terms.sum(0)
 
     return jnp.asarray(jax.lax.map(one, (waves, forms)))
 
@@ -183,7 +188,8 @@ def _system(
 ) -> tuple[Complex[Array, "atom atom"], Float[Array, "atom atom"], Complex[Array, " atom"]]:
     """1 − cG/2, J, and each atom's c/2, which is 0 for one that is absent."""
     same = jnp.eye(len(atoms_nm), dtype=bool)
-    j, y = _damped(own, _distances(atoms_nm, atoms_nm, 0.05))
+    distances = _distances(atoms_nm, atoms_nm, 0.05)
+    j, y = _damped(own, distances)
     strengths = jnp.where(present, _strength(band), 0)
     matrix = jnp.where(same, 1, -strengths[:, None] * jax.lax.complex(j, y))
     return matrix, jnp.where(same, 1, j), strengths

@@ -76,10 +76,8 @@ def amplified(
     for _ in range(octaves):
         slow = np.repeat(slow + rng.standard_normal(len(slow), "f4"), 4)
     noise += np.repeat(slow * np.float32(2e-5 / math.sqrt(octaves)), 4)[:count]
-    turns = np.arange(count) * (50 * dwell_s) + rng.random()
-    noise += np.sin((turns - np.floor(turns)).astype("f4") * np.float32(2 * np.pi)) * np.float32(
-        2.83e-5
-    )
+    turns = np.arange(count, dtype="f4") * np.float32(50 * dwell_s % 1) + np.float32(rng.random())
+    noise += np.sin((turns - np.floor(turns)) * np.float32(2 * np.pi)) * np.float32(2.83e-5)
     return (current_na + noise.reshape(current_na.shape)).clip(-most, most)
 
 

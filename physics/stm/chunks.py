@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probegym.kernels.batching import when
 from probegym.physics.executor import Executor, chunk_jit
 
 
@@ -30,13 +29,17 @@ def spread(function: Callable[..., Any], chunks: Iterable[Any], *shared: Any) ->
 
 
 def over_points(
-    function: Callable[..., Any], columns: tuple[np.ndarray, ...], *shared: Any, line: int = 2048
+    function: Callable[..., Any],
+    columns: tuple[np.ndarray, ...],
+    *shared: Any,
+    line: int = 2048,
+    lines: int = 16,
 ) -> np.ndarray:
     """`function(*shared, *columns)` as [..., point]. The columns' first axis is the points.
 
     The function must not call `arctan`: see `chunk_jit`.
     """
-    chunks = in_lines(columns, line, 16)
+    chunks = in_lines(columns, line, lines)
     return joined(spread(each_line, chunks, function, arrays(shared)), len(columns[0]))
 
 
@@ -57,11 +60,10 @@ def lines_in_use(function: Callable[..., Any], chunk: Any) -> Any:
     count, blocks = chunk
     shape = jax.eval_shape(lambda *line: jnp.asarray(function(*line)), *(b[0] for b in blocks))
 
-    def one(own: Any) -> Any:
-        blank = jnp.zeros(shape.shape, shape.dtype)
-        return when(own[0] < count, lambda: jnp.asarray(function(*own[1])), blank)
+    def one(index: Any, found: Any) -> Any:
+        return found.at[index].set(jnp.asarray(function(*(own[index] for own in blocks))))
 
-    found = jax.lax.map(one, (jnp.arange(len(blocks[0])), blocks))
+    found = jax.lax.fori_loop(0, count, one, jnp.zeros((len(blocks[0]), *shape.shape), shape.dtype))
     return jnp.moveaxis(found, 0, -2).reshape(*shape.shape[:-1], -1)
 
 

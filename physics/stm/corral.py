@@ -1,6 +1,5 @@
 """Standing waves among many atoms, as maps and as spectra, on all cores."""
 
-import itertools
 from typing import Any
 
 import jax
@@ -14,7 +13,7 @@ from probegym.kernels.stm.surface_state import Band
 from probegym.physics.errors import InputError
 from probegym.physics.executor import chunk_jit, is_traced
 from probegym.physics.stm.area import padded
-from probegym.physics.stm.chunks import arrays, in_lines, joined, lines_in_use, over_points, spread
+from probegym.physics.stm.chunks import arrays, each_line, in_lines, joined, over_points, spread
 
 MAX_ATOMS, MAX_VALUES = 1024, 2**28
 
@@ -32,11 +31,14 @@ def corral_map(
         present = jnp.ones(len(atoms), bool)
         return waves.among_atoms(band, energies, atoms, present, at.reshape(-1, 2)).reshape(shape)
     points = np.reshape(points_nm, (-1, 2))
-    blocks = list(in_lines((points,), waves.LINE, 80))
-    chunks = itertools.product(np.asarray(energies_ev, "f4")[:, None], blocks)
-    found = spread(_map, chunks, arrays(band), _cluster(atoms_nm))
-    rows = [joined(itertools.islice(found, len(blocks)), len(points)) for _ in range(shape[0])]
-    return np.reshape(rows, shape)
+    blocks, cluster, rows = list(in_lines((points,), waves.LINE, 40)), _cluster(atoms_nm), []
+    left = np.asarray(energies_ev, "f4")
+    while len(left):
+        # Few sizes of group, so that few programs are compiled.
+        energies, left = np.split(left, [8 if len(left) >= 8 else 2 if len(left) >= 2 else 1])
+        shared = _forms(arrays(band), energies, cluster)
+        rows.append(joined(spread(each_line, blocks, surface_state.at_points, shared), len(points)))
+    return np.concatenate(rows).reshape(shape)
 
 
 def corral_spectrum(
@@ -50,7 +52,7 @@ def corral_spectrum(
         own = jnp.asarray(point_nm)
         return map_batches(lambda e: _at(band, cluster, own, e), jnp.asarray(energies_ev), 16)
     shared = band, _cluster(atoms_nm), np.asarray(point_nm, "f4")
-    return over_points(_spectrum, (np.asarray(energies_ev),), *shared, line=16)
+    return over_points(_spectrum, (np.asarray(energies_ev),), *shared, line=16, lines=7)
 
 
 def _checked(energies_ev: Any, atoms_nm: Any, points_nm: Any) -> tuple[int, ...]:
@@ -79,11 +81,12 @@ def _cluster(atoms_nm: Any) -> Any:
 
 
 @chunk_jit
-def _map(band: Band, cluster: Any, chunk: Any) -> Any:
-    energy, atoms = chunk[0], cluster[:, :2]
-    form = surface_state.quadratic_form(band, energy[0], atoms, cluster[:, 2] > 0)
-    shared = surface_state.wave(band, energy), form[None], atoms
-    return lines_in_use(lambda line: surface_state.at_points(*shared, line)[0], chunk[1])
+def _forms(band: Band, energies_ev: Any, cluster: Any) -> Any:
+    atoms, present = cluster[:, :2], cluster[:, 2] > 0
+    forms = jax.lax.map(
+        lambda e: surface_state.quadratic_form(band, e, atoms, present), energies_ev
+    )
+    return surface_state.wave(band, energies_ev), forms, atoms
 
 
 def _at(band: Band, cluster: Any, point_nm: Any, energy_ev: Any) -> Any:

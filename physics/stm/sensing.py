@@ -80,10 +80,10 @@ def read(
 
     def sought(block: tuple[Any, np.ndarray]) -> np.ndarray:
         shared, part = block
-        sums = np.zeros((part.size // 2, len(own := shared[1].tip.apexes), 2), "f4")
+        sums = np.zeros((part.size // 2, len(own := shared[1].tip.apexes), 1 + state.lockin), "f4")
         for index, apex in enumerate(own):
             if layer is not None and apex[3] > 0:
-                sums[:, index] = layer(part + apex[:2]).T
+                sums[:, index] = layer(part + apex[:2])[: 1 + state.lockin].T
         return over_points(_sought, (part.reshape(-1, 2), sums), *shared)
 
     found = list(spread(sought, blocks) if lines.size > 4 * _BLOCK else map(sought, blocks))
@@ -94,7 +94,7 @@ def read(
 def shapes(state: State, points: np.ndarray, tip: Tip | None = None) -> np.ndarray:
     """The height that a tip seeks at [point, 2], without standing waves or gap."""
     surface, tip = state.area.surface(state.area.atom_bumps(), points), tip or state.tip
-    sums = np.zeros((len(points), len(tip.apexes), 2), "f4")
+    sums = np.zeros((len(points), len(tip.apexes), 1), "f4")
     return over_points(_sought, (points, sums), surface, state.junction._replace(tip=tip), 0.0)[0]  # type: ignore[no-any-return]
 
 
@@ -205,7 +205,7 @@ def _layer(state: State, window: Window, profiles: np.ndarray, box: np.ndarray) 
             near = np.hypot(*(points - atoms[0]).T) < waves.REACH_NM
             for own in np.array_split(used, -(-len(used) // 8)) if near.any() else ():
                 found = corral_map(state.band, window.energies_ev[own], atoms, points[near])
-                total[:, near] += window.weights[:, own] @ found
+                total[:, near] += np.einsum("se,ep->sp", window.weights[:, own], found)
         return total
 
     return layer
@@ -233,7 +233,7 @@ def _gridded(
         for own in table:
             between = _cubic(lambda index: own[index], rows[:, None].astype("f4"), 0)[:, 0]  # noqa: B023
             found.append(_cubic(between.ravel().take, columns, starts).ravel())
-        return np.broadcast_to(found, (2, columns.size))
+        return np.array(found) if len(found) > 1 else np.broadcast_to(found[0], (2, columns.size))
 
     return interpolated
 
@@ -252,7 +252,9 @@ _profiles = jax.jit(waves.profiles)
 
 
 def _sought(surface: Any, junction: Junction, slope: Any, points: Any, sums: Any) -> Any:
-    return scanning.sought(surface, junction, points, slope, jnp.moveaxis(sums, 0, -1))
+    """Without the lock-in there is only the first of the sums, and the slope means nothing."""
+    both = jnp.moveaxis(jnp.broadcast_to(sums, (*sums.shape[:2], 2)), 0, -1)
+    return scanning.sought(surface, junction, points, slope, both)
 
 
 def _ground(surface: Any, points: Any) -> Any:

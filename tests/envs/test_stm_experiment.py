@@ -185,9 +185,9 @@ def test_spectra_start_from_the_setpoint_and_clip_at_the_range():
 def test_constant_shift_imaging_holds_the_shift_and_shows_the_atom():
     stm = calm_stm("P5", 3)
     stm.pll(on=True, amplitude_pm=100)
-    stm.move_tip(x_nm=place_of(stm, 0)[0], y_nm=place_of(stm, 0)[1])
-    stm.zspec(sweep_nm=0.4, z_offset_nm=0.5, integration_ms=100)
-    shift = stm.get_spectrum(spectrum=1)["df"][-15]
+    stm.state.scanner.position_nm = place_of(stm, 0) + np.array([3, 0])
+    stm.zspec(sweep_nm=0.01, z_offset_nm=0.2, integration_ms=100)
+    shift = stm.get_spectrum(spectrum=1)["df"].mean()
     assert "crashed" not in stm.df_feedback(setpoint_hz=shift)
     frame = look_at(stm, place_of(stm, 0), 2, 32, line_time_s=20)
     assert frame.image("df").mean() == pytest.approx(shift, abs=0.03)
