@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from probegym.analysts.stm.tip_state import diagnose
+from probegym.benchmarks.agents import Agent
 from probegym.benchmarks.gate import audit
 from probegym.benchmarks.runner import evaluate
 from probegym.benchmarks.statistics import wilson_interval
 from probegym.benchmarks.stm.pilots import Pilot
-from probegym.envs.hosted import Tools
+from probegym.envs.hosted import Script, Tools
 from probegym.envs.stm.experiment import Experiment
 from probegym.kernels.stm.tip import STATES
 from probegym.physics.errors import InputError
@@ -41,7 +42,8 @@ def passes(name: str, agent: str, seeds: int = 100, out: Path | None = _EPISODES
 
 
 def gate(name: str) -> dict[str, str]:
-    (result,) = audit(f"stm/{name}").values()
+    """The diagnostic of concentration is not reported, so its agent does nothing."""
+    (result,) = audit(f"stm/{name}", agent=Agent(Script(lambda stm: None))).values()
     probes = {k: f"{own.mean:.3f} ({own.upper_bound:.3f})" for k, own in result.probes.items()}
     return {"Admitted": "yes" if result.verdict.passed else "no", **probes}
 

@@ -35,8 +35,8 @@ def corral_map(
     left = np.asarray(energies_ev, "f4")
     while len(left):
         # Few sizes of group, so that few programs are compiled.
-        energies, left = np.split(left, [8 if len(left) >= 8 else 2 if len(left) >= 2 else 1])
-        shared = _forms(arrays(band), energies, cluster)
+        group, left = np.split(left, [8 if len(left) >= 8 else 2 if len(left) >= 2 else 1])
+        shared = _forms(arrays(band), group, cluster)
         rows.append(joined(spread(each_line, blocks, surface_state.at_points, shared), len(points)))
     return np.concatenate(rows).reshape(shape)
 
