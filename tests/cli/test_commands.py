@@ -180,7 +180,7 @@ def test_the_demo_page_shows_a_users_crystal(run, tmp_path):
     (tmp_path / "<b>.cif").write_text(GAN.read_text())
     code, out, _ = run("demo --structure <b>.cif --out page --json")
     page = (tmp_path / json.loads(out)["page"]).read_text()
-    assert (code, page.count("data:image/png")) == (0, 5)
+    assert (code, page.count("data:image/png"), page.count("data:image/gif")) == (0, 6, 1)
     assert "&lt;b&gt;.cif" in page
     assert "Ga removed" in page
 
