@@ -154,9 +154,9 @@ def test_an_image_is_analysed_imported_with_those_labels_and_run_under_a_label(r
         ("stem analyse GAN", "Give a .tif"),
         ("stem train --width finder=0", "finder"),
         ("stem train --world none.h5", "no world file"),
-        ("audit stm", "'stem'"),
+        ("audit stem2", "'stem'"),
         ("audit stem --set world=nothing", "Unknown world"),
-        ("speed stm", "'stem'"),
+        ("speed stem2", "'stem'"),
     ],
 )
 def test_bad_input_gives_one_message_and_writes_nothing(run, tmp_path, line, cause):
