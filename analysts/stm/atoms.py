@@ -8,6 +8,7 @@ from scipy import fft, ndimage
 
 from probegym.analysts.stm import images
 from probegym.physics.stm.data import Frame
+from probegym.physics.stm.shapes import heading
 
 _SMOOTH_NM, _LOWEST_NM = 0.2, 0.012
 
@@ -58,7 +59,7 @@ def find_lattice(frame: Frame, spacing_nm: float) -> Lattice:
     power = fft.fftshift(abs(fft.fft2(z, shape)) ** 2)
     angles = np.radians(np.arange(0, 180, 0.03))
     cycles = np.linspace(0.97, 1.03, 13)[:, None, None] * 2 / (math.sqrt(3) * spacing_nm)
-    bins = (cycles * images.heading(angles + np.pi / 2)) @ raster.axes.T * raster.pixel_nm * (1, -1)
+    bins = (cycles * heading(angles + np.pi / 2)) @ raster.axes.T * raster.pixel_nm * (1, -1)
     index = np.moveaxis(bins[..., ::-1] * shape + np.floor_divide(shape, 2), -1, 0)
     ring = ndimage.map_coordinates(power, index, order=3)
     total = ring.reshape(13, 3, -1).sum(1) / max(np.median(ring) / math.log(2), 1e-300)

@@ -10,7 +10,7 @@ from probegym.analysts.stm import images
 from probegym.analysts.stm.dispersion import conductance
 from probegym.physics.errors import InputError
 from probegym.physics.stm.data import Frame, Spectrum
-from probegym.physics.stm.shapes import PROMINENCE, prominent
+from probegym.physics.stm.shapes import PROMINENCE, heading, prominent
 
 _BAND_NM = 1.3
 _CLEAR = 8.0
@@ -35,7 +35,7 @@ class Gap(NamedTuple):
     def sites_nm(self, ring: Ring, count: int) -> np.ndarray:
         """Of so many missing atoms, from the ring's centre."""
         along = (np.arange(count) + 0.5 - count / 2) * self.length_nm / count
-        return np.asarray(ring.radius_nm * images.heading(self.angle + along / ring.radius_nm))
+        return np.asarray(ring.radius_nm * heading(self.angle + along / ring.radius_nm))
 
 
 class Peaks(NamedTuple):
@@ -89,7 +89,7 @@ def fit_ring(frame: Frame, near: Ring | None = None) -> Ring:
 def find_gap(frame: Frame, ring: Ring) -> Gap:
     """The longest empty stretch. Its length is what it lacks, over the rest's volume per length."""
     angles, offsets = np.linspace(0, 2 * np.pi, 720, endpoint=False), np.linspace(-1, 1, 21)
-    points = ring.centre_nm + (ring.radius_nm + offsets[:, None, None]) * images.heading(angles)
+    points = ring.centre_nm + (ring.radius_nm + offsets[:, None, None]) * heading(angles)
     relief = images.relief(frame, images.heights(frame))[0]
     profile = 0.1 * images.sampled(frame, relief, points).sum(0)
     step_nm = ring.radius_nm * angles[1]
@@ -162,6 +162,6 @@ def _misses(p: np.ndarray, points: np.ndarray, plane: np.ndarray, flat: np.ndarr
 
 
 def _filled(frame: Frame, relief: np.ndarray, centre_nm: np.ndarray, radius_nm: float) -> float:
-    points = centre_nm + radius_nm * images.heading(np.linspace(0, 2 * np.pi, 360, endpoint=False))
+    points = centre_nm + radius_nm * heading(np.linspace(0, 2 * np.pi, 360, endpoint=False))
     sectors = (images.sampled(frame, relief, points) * frame.raster.holds(points)).reshape(24, -1)
     return float((sectors.max(1) > 0.01).mean())

@@ -9,6 +9,7 @@ from scipy import fft, ndimage, optimize
 
 from probegym.analysts.stm import images
 from probegym.physics.stm.data import Frame
+from probegym.physics.stm.shapes import heading
 
 _SMOOTH_NM, _WINDOW_NM, _PIXEL_NM = 1.1, 64.0, 0.8
 _PERIODS_NM = (5.3, 7.4)
@@ -74,15 +75,15 @@ def _fitted(
     # The zigzag spreads the stripes' peak into a row of them, along the stripes.
     power = fft.fftshift(abs(fft.fft2(waves, (256, 256))) ** 2)
     angles, across = np.radians(np.arange(0, 180, 1.0)), 1 / np.linspace(*_PERIODS_NM, 22)
-    along = np.linspace(-0.1, 0.1, 41)[:, None] * images.heading(angles + np.pi / 2)[:, None, None]
-    cycles = (across[:, None] * images.heading(angles)[:, None])[:, :, None] + along
+    along = np.linspace(-0.1, 0.1, 41)[:, None] * heading(angles + np.pi / 2)[:, None, None]
+    cycles = (across[:, None] * heading(angles)[:, None])[:, :, None] + along
     index = np.moveaxis(cycles @ axes.T * _PIXEL_NM * 256 + 128, -1, 0)[::-1]
     rows = ndimage.map_coordinates(power, index, order=1).sum(-1)
     best = np.unravel_index(rows.argmax(), rows.shape)
     angle, wavenumber = angles[best[0]], 2 * np.pi * across[best[1]]
 
     points, waves, weights = points.reshape(-1, 2), waves.ravel(), weights.ravel()
-    u, v = points @ images.heading(angle), points @ images.heading(angle + np.pi / 2)
+    u, v = points @ heading(angle), points @ heading(angle + np.pi / 2)
     bins = np.round(v - v.min()).astype(int)
     turned = waves * np.exp(-1j * wavenumber * u)
     profile = np.bincount(bins, turned.real) + 1j * np.bincount(bins, turned.imag)
@@ -95,7 +96,7 @@ def _fitted(
     scale = math.sqrt(2 * (waves**2).sum() / (weights**2).sum())
 
     def misses(p: np.ndarray) -> np.ndarray:
-        u, v = points @ images.heading(p[0]), points @ images.heading(p[0] + np.pi / 2)
+        u, v = points @ heading(p[0]), points @ heading(p[0] + np.pi / 2)
         phase = p[1] * (u + _bend(v, *p[2:5])) + p[5]
         # The filter weakens the second harmonic, and the arms alike.
         return np.asarray(

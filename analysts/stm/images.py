@@ -113,7 +113,3 @@ def sampled(frame: Frame, image: np.ndarray, points_nm: np.ndarray, order: int =
 def places(frame: Frame) -> np.ndarray:
     """The scan coordinates of every pixel, as [row, column, 2]."""
     return frame.raster.to_scan(np.stack(np.meshgrid(*map(np.arange, frame.raster.pixels)), -1))
-
-
-def heading(angle: float | np.ndarray) -> np.ndarray:
-    return np.stack([np.cos(angle), np.sin(angle)], -1)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from scipy.spatial import KDTree
 
-from probegym.analysts.stm import corral, images
+from probegym.analysts.stm import corral
 from probegym.analysts.stm.atoms import find_atoms, find_lattice
 from probegym.benchmarks.stm.measuring import PLAIN_V, QUIET, find_corral, report, resonances
 from probegym.benchmarks.stm.pilots import Pilot
@@ -16,6 +16,7 @@ from probegym.physics.stm.area import MOVE_NM
 from probegym.physics.stm.closeup import flat_terrace
 from probegym.physics.stm.data import Frame
 from probegym.physics.stm.scenario import MATERIALS
+from probegym.physics.stm.shapes import heading
 
 _DRAG_V, _SPEED_NM_S = 0.0005, 0.06
 _FIRST_KOHM, _LEAST_KOHM = 260.0, 42.0
@@ -72,7 +73,7 @@ def position(pilot: Pilot) -> None:
     atoms, obstacles = pilot.atoms()
     if (lost := _place(pilot, atoms, _movable(atoms, obstacles))) is not None:
         atoms, obstacles = Pilot.atoms(pilot)
-        fence = lost + np.vstack([r * images.heading(np.arange(0, 6.3, 0.3)) for r in (3, 8)])
+        fence = lost + np.vstack([r * heading(np.arange(0, 6.3, 0.3)) for r in (3, 8)])
         _place(pilot, atoms, _movable(atoms, np.vstack([obstacles, fence])))
 
 
@@ -145,8 +146,8 @@ def repair(pilot: Pilot) -> None:
 
     frame, ring, spares = look(PLAIN_V)
     gap = corral.find_gap(frame, ring)
-    beside = abs(images.heading(gap.angle + np.pi / 2) @ (spares - ring.centre_nm).T) < 5.5
-    spares = spares[beside & (images.heading(gap.angle) @ (spares - ring.centre_nm).T > 0)]
+    beside = abs(heading(gap.angle + np.pi / 2) @ (spares - ring.centre_nm).T) < 5.5
+    spares = spares[beside & (heading(gap.angle) @ (spares - ring.centre_nm).T > 0)]
     lacking = gap.volume_nm3 / np.median(corral.volume_nm3(frame, spares))
     sites = gap.sites_nm(ring, int(np.clip(min(len(spares), math.floor(lacking + 0.7)), 1, None)))
     dragger, empty = Dragger(pilot), list(range(len(sites)))
@@ -244,7 +245,7 @@ def _around(ring: corral.Ring, start_nm: np.ndarray, end_nm: np.ndarray) -> np.n
     if abs(turn := cmath.phase(end / start)) < 0.7:
         return end_nm
     angle = cmath.phase(start) + math.copysign(0.6, turn)
-    return np.asarray(ring.centre_nm + (ring.radius_nm + 3) * images.heading(angle))
+    return np.asarray(ring.centre_nm + (ring.radius_nm + 3) * heading(angle))
 
 
 def _hazard(spares: np.ndarray, atom: int, gate_nm: np.ndarray, ring: corral.Ring) -> float:

@@ -13,6 +13,7 @@ from probegym.analysts.stm.drift import measure_drift
 from probegym.benchmarks.stm.pilots import Pilot
 from probegym.kernels.stm.force import Sensor
 from probegym.physics.stm.data import Frame
+from probegym.physics.stm.shapes import heading
 
 QUIET = (0.02, 50.0)
 """A bias and a current in pA at which the tip seldom changes."""
@@ -31,7 +32,7 @@ def stripes(pilot: Pilot) -> None:
     pilot.condition()
     turns = np.arange(40)
     found: list[tuple[herringbone.Stripes, Frame]] = []
-    for centre in 150 * np.sqrt(turns)[:, None] * images.heading(2.4 * turns):
+    for centre in 150 * np.sqrt(turns)[:, None] * heading(2.4 * turns):
         frame = pilot.frame(centre, 100, 256, 0.15)
         for own in herringbone.domains(herringbone.find_stripes(frame), 0.8):
             if all(herringbone.apart_deg(own, other) > 40 for other, _ in found):

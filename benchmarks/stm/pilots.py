@@ -17,6 +17,7 @@ from probegym.kernels.stm.tip import faults
 from probegym.oracle.stm.truth import corral_circle
 from probegym.physics.errors import InputError
 from probegym.physics.stm.data import COLUMNS, Frame, Raster, Spectrum
+from probegym.physics.stm.shapes import heading
 
 _POKES, _POKE_NM, _ASIDE_NM = 24, 0.4, 65.0
 _SURVEY_NM, _CREEP_S = 104.0, 400.0
@@ -199,7 +200,7 @@ class PrivilegedPilot(Pilot):
         self.condition()
         area = self._state.area
         assert area.spot_nm is not None
-        fence = area.spot_nm + 13 * images.heading(np.linspace(0, 2 * np.pi, 64))
+        fence = area.spot_nm + 13 * heading(np.linspace(0, 2 * np.pi, 64))
         near = area.present & (np.hypot(*(area.atoms_nm - area.spot_nm).T) < 13)
         return self._seen(area.atoms_nm[near]), self._seen(fence)
 

@@ -13,6 +13,7 @@ from probegym.kernels.stm.surface import Herringbone, Surface, Terrain
 from probegym.kernels.stm.waves import REACH_NM, Scatterers
 from probegym.physics.seeds import host_stream
 from probegym.physics.stm.scenario import World, scenario
+from probegym.physics.stm.shapes import heading
 
 MOVE_NM = (4.0, 0.0)
 """How far an atom is to be moved."""
@@ -88,7 +89,7 @@ def draw_area(world: World, number: int = 0) -> Area:
     """Only the first area has the scenario's layout."""
     rng, values = host_stream(world.seed, "area", number), world.values
     layout = scenario(world.scenario).layout if number == 0 else None
-    spot = 30 * math.sqrt(rng.random()) * _heading(rng.uniform(0, 2 * math.pi))
+    spot = 30 * math.sqrt(rng.random()) * heading(rng.uniform(0, 2 * math.pi))
     clearance = values.get("ring_radius_nm", 4) + 12 if layout else 0
     terrain = _terrain(world, rng, spot, clearance)
 
@@ -127,10 +128,6 @@ def _flagged(places: np.ndarray, size: int | None = None) -> Any:
     return padded(np.hstack([places, np.ones((len(places), 1))]), (0, 0, 0), size)
 
 
-def _heading(angle: float | np.ndarray) -> np.ndarray:
-    return np.stack([np.cos(angle), np.sin(angle)], -1)
-
-
 def _terrain(world: World, rng: np.random.Generator, spot: np.ndarray, clear_nm: float) -> Terrain:
     material, rise = world.material, rng.uniform(0, 2 * math.pi)
     edges = np.cumsum(world.values["terrace_nm"] * rng.lognormal(0, 0.7, _EDGES - 2))
@@ -138,7 +135,7 @@ def _terrain(world: World, rng: np.random.Generator, spot: np.ndarray, clear_nm:
     amplitudes = rng.uniform(0.3, 1, 3) * (2, 0.6, 0.12)
     wavenumbers = 2 * math.pi / (rng.uniform(0.8, 1.25, 3) * (150, 60, 25))
     if clear_nm:
-        edges = edges[abs(edges - spot @ _heading(rise)) > clear_nm + amplitudes.sum()]
+        edges = edges[abs(edges - spot @ heading(rise)) > clear_nm + amplitudes.sum()]
     fields: tuple[Any, ...] = (
         np.concatenate([[-1e6], edges, 1e6 + np.arange(_EDGES - 1 - len(edges))], dtype="f4"),
         rise,
@@ -179,11 +176,11 @@ _Layout = tuple[np.ndarray, list[tuple[float, float, float]], np.ndarray | None]
 def _corral(values: dict[str, float], rng: np.random.Generator) -> _Layout:
     count, radius = int(values["ring_atoms"]), values["ring_radius_nm"]
     angles = 2 * math.pi * (np.arange(count) / count + rng.random())
-    sites, missing = radius * _heading(angles), int(values.get("vacancies", 0))
+    sites, missing = radius * heading(angles), int(values.get("vacancies", 0))
     spares = np.empty((0, 2))
     while len(spares) < missing:
         across = angles[:missing].mean() + rng.uniform(-4, 4, missing) / (radius + 4.5)
-        places = (radius + rng.uniform(3, 6, (missing, 1))) * _heading(across)
+        places = (radius + rng.uniform(3, 6, (missing, 1))) * heading(across)
         spares = spares if KDTree(places).query_pairs(1.5) else places
     return np.vstack([sites[missing:], spares]), [(0, 0, radius + 2)], sites
 
@@ -191,7 +188,7 @@ def _corral(values: dict[str, float], rng: np.random.Generator) -> _Layout:
 def _positioning(values: dict[str, float], rng: np.random.Generator) -> _Layout:
     atoms = np.zeros((1, 2))
     while len(atoms) <= values["bystanders"]:
-        place = rng.uniform(5, 10) * _heading(rng.uniform(0, 2 * math.pi))
+        place = rng.uniform(5, 10) * heading(rng.uniform(0, 2 * math.pi))
         if np.hypot(*(np.vstack([atoms, MOVE_NM]) - place).T).min() > 2.5:
             atoms = np.vstack([atoms, place])
     return atoms, [(0, 0, 3.5), (*MOVE_NM, 2.5)], None

@@ -1,9 +1,14 @@
-"""Two small fits that the judge and the analysts share."""
+"""Plane geometry and peaks, which the sample, the judge and the analysts share."""
 
 import numpy as np
 from scipy import optimize, signal
 
 PROMINENCE = 0.08
+
+
+def heading(angle: float | np.ndarray) -> np.ndarray:
+    """Unit vectors, anticlockwise from +x, as [..., 2]."""
+    return np.stack([np.cos(angle), np.sin(angle)], -1)
 
 
 def fit_circle(points: np.ndarray) -> tuple[np.ndarray, float]:
