@@ -1,121 +1,23 @@
-"""The agent interface and registry."""
+"""The agent interface, and making an agent from its name."""
 
-import importlib
 import inspect
-import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import equinox as eqx
 import pydantic
 
-from probegym.analysts.llm.model import UNRECORDED
-from probegym.analysts.stem import registry as stem
+from probegym.benchmarks.rosters import roster_of
+from probegym.benchmarks.spec import Spec
 from probegym.envs.core import Env
 from probegym.envs.hosted import HostedEnv, Script
+from probegym.envs.loading import load
 from probegym.envs.rollout import Analyst
 from probegym.envs.task import Task
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.files import check_unshadowed
-from probegym.physics.pairs import parse_pairs
 from probegym.physics.settings import Settings
-
-
-class Roster(NamedTuple):
-    """A suite's agents, each as a `Spec` within `package`, and the names of its analysts.
-
-    `analyst(name, env)` makes an analyst, if it has any, and `saved(env, folder)` the agent of a
-    checkpoint. `paths(portrait, traces)`, if there is one, draws episodes for a report, and
-    `replay(setup, trace)` animates one. The first analyst is the default.
-    """
-
-    package: str
-    agents: dict[str, str]
-    analysts: tuple[str, ...]
-    analyst: str
-    saved: str
-    paths: str | None = None
-    replay: str | None = None
-
-
-ROSTERS = {
-    "stem": Roster(
-        "probegym.benchmarks.stem",
-        {
-            **{name: f"navigators:{name}" for name in ("raster", "random", "space_filling")},
-            **{
-                name: f"gaussian_process:{name}"
-                for name in ("gp_ucb", "gp_ei", "gp_thompson", "pf_gp_bo", "stem_agent")
-            },
-            "stem_agent_no_planner": "gaussian_process:gp_ucb",
-            "stem_agent_no_uncertainty": "gaussian_process:stem_agent+single",
-            "stem_agent_rule_planner": "gaussian_process:stem_agent,coverage=0.01,census=0.3",
-            **{
-                f"cs_{percent}": f"compressed_sensing:compressed_sensing,coverage={percent / 100}"
-                for percent in (10, 20, 30)
-            },
-            **{name: f"saved:{name}" for name in ("dqn", "ppo", "sac")},
-            "closed_loop": "closed_loop:closed_loop",
-            "learned": "saved:learned",
-        },
-        stem.ANALYSTS,
-        "navigators:analyst",
-        "saved:from_folder",
-        "paths:paths",
-    ),
-    "stm": Roster(
-        "probegym.benchmarks.stm",
-        {
-            **{name: f"protocols:{name}" for name in ("reference", "blind")},
-            **{name: f"policies:{name}" for name in ("trained", "recipe")},
-        },
-        (),
-        "",
-        "policies:from_folder",
-        replay="replay:replay",
-    ),
-    "neutron": Roster(
-        "probegym.benchmarks.neutron",
-        {
-            **{
-                name: f"searches:{name}"
-                for name in ("random_search", "nelder_mead", "coordinate_descent")
-            },
-            "formula": "rules:formula",
-            "formula_then_search": "rules:formula,simulations=10",
-            "strong_formula": "rules:formula,strong=true",
-            "strong_formula_then_search": "rules:formula,strong=true,simulations=10",
-            "gradient": "gradient:gradient",
-            "grpo": "policy:shipped,reward=ladder",
-            "grpo_pass_fail": "policy:shipped,reward=pass_fail",
-            **{name: f"builders:{name}" for name in ("scripted", "canonical")},
-        },
-        (),
-        "",
-        "policy:from_folder",
-    ),
-    "crystal": Roster(
-        "probegym.benchmarks.crystal",
-        {
-            "standard": "viewers:tour+solver",
-            "off_axis": "viewers:tour,cameras=off_axis+solver",
-            "random": "viewers:random+solver",
-            "cnn": "viewers:tour+cnn",
-            "constant": "viewers:constant",
-        },
-        ("none", "solver", "cnn"),
-        "viewers:analyst",
-        "viewers:from_folder",
-    ),
-    "compmat": Roster(
-        "probegym.benchmarks.compmat",
-        {name: f"workers:{name}" for name in ("reference", "mistaken", "answer_key", "idle")},
-        (),
-        "",
-        "",
-    ),
-}
 
 
 class Agent(eqx.Module):
@@ -131,58 +33,6 @@ class Agent(eqx.Module):
 AgentLike = str | Agent | Callable[[Env], Agent]
 
 
-class Spec(NamedTuple):
-    """An agent as text: `NAVIGATOR[,option=value][+ANALYST]`, or `cmd[,option=value]:COMMAND`."""
-
-    navigator: str
-    options: dict[str, str]
-    analyst: str | None
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """Registered names and those of options come out in lower case."""
-        if command := re.fullmatch(r"(?is)\s*cmd((?:,[^:]*)?):(.*)", text):
-            return cls(f"cmd:{command[2]}", cls.parse(f"cmd{command[1]}").options, None)
-        text = re.sub(r"(?i)(^|\+)\s*(llm|llm_planner):", lambda m: m[0].lower(), text)
-        head, plus, analyst = (part.strip() for part in text.partition("+"))
-        navigator, *options = (part.strip() for part in head.split(","))
-        if not navigator or (plus and not analyst):
-            raise InputError(f"An agent is NAVIGATOR[,option=value][+ANALYST]; got {text!r}.")
-        navigator, analyst = map(registered_spelling, (navigator, analyst))
-        items = (k.lower() + equals + v for k, equals, v in (o.partition("=") for o in options))
-        return cls(navigator, parse_pairs(items, "An agent"), analyst or None)
-
-    def own_analyst(self) -> str | None:
-        """The one that it names, or that its registered name stands for."""
-        presets = (r.agents[self.navigator] for r in ROSTERS.values() if self.navigator in r.agents)
-        return self.analyst or next((Spec.parse(text).analyst for text in presets), None)
-
-    @property
-    def has_model(self) -> bool:
-        parts = self.navigator, self.analyst or ""
-        return any(part.startswith(("llm:", "llm_planner:", "cmd:")) for part in parts)
-
-    def recorded(self) -> "Spec":
-        """Without the options that change no result, nor the endpoint, which the model records."""
-        if not self.has_model:
-            return self
-        options = {k: v for k, v in self.options.items() if k not in (*UNRECORDED, "base_url")}
-        analyst = self.analyst and str(Spec.parse(self.analyst).recorded())
-        return Spec(self.navigator, options, analyst)
-
-    def __str__(self) -> str:
-        options = (f"{name}={value}" for name, value in self.options.items())
-        if self.navigator.startswith("cmd:"):
-            return ",".join(["cmd", *options]) + self.navigator.removeprefix("cmd")
-        return ",".join([self.navigator, *options]) + (f"+{self.analyst}" if self.analyst else "")
-
-
-def registered_spelling(name: str) -> str:
-    """In lower case if that is an agent's or an analyst's name; a folder's or a module's stays."""
-    known = any(name.lower() in (*r.agents, *r.analysts) for r in ROSTERS.values())
-    return name.lower() if known else name
-
-
 def make_agent(agent: AgentLike, suite: str, env: Env) -> Agent:
     """An `Agent`, a function `env -> Agent`, or text such as `raster,dwell=0.5+heuristic`.
 
@@ -190,7 +40,7 @@ def make_agent(agent: AgentLike, suite: str, env: Env) -> Agent:
     `Agent` or a function, whose keywords are the options. The first two get their suite's default
     analyst unless another follows the `+`.
     """
-    env, roster = env.public(), ROSTERS[suite]
+    env, roster = env.public(), roster_of(suite)
     if not isinstance(agent, str):
         return _built(agent, agent, env, {})
     name, options, analyst = spec = Spec.parse(agent)
@@ -209,6 +59,8 @@ def make_agent(agent: AgentLike, suite: str, env: Env) -> Agent:
         made, analyst = _built(factory, agent, env, options | {"folder": name}), analyst or ""
     elif ":" in name:
         made = _built(load(name), agent, env, options)
+    elif not roster.agents:
+        raise InputError(f"{suite} has no agents by name. Give yours as package.module:name.")
     else:
         raise unknown_name("agent", name, roster.agents)
     if analyst and not roster.analysts:
@@ -245,7 +97,7 @@ def is_built_in(agent: AgentLike, suite: str) -> bool:
         return False
     spec = Spec.parse(agent)
     return (
-        spec.has_model or spec.navigator in ROSTERS[suite].agents or Path(spec.navigator).is_dir()
+        spec.has_model or spec.navigator in roster_of(suite).agents or Path(spec.navigator).is_dir()
     )
 
 
@@ -261,7 +113,7 @@ def describe(agent: AgentLike, made: Agent, task: Task) -> dict[str, Any]:
     if not isinstance(agent, str):
         name = name_of(made.policy if isinstance(agent, Agent) else agent)
         return {"agent": name, "navigator": name, "analyst": analyst, "options": {}}
-    spec, roster = Spec.parse(agent).recorded(), ROSTERS[task.suite]
+    spec, roster = Spec.parse(agent).recorded(), roster_of(task.suite)
     analyst = in_step or made.policy.analyst if spec.has_model else analyst
     if is_built_in(agent, task.suite) and made.analyst is not None:
         analyst = spec.own_analyst() or roster.analysts[0]
@@ -306,14 +158,3 @@ def _converted(factory: Any, options: dict[str, str], agent: AgentLike) -> dict[
         guess = type(default) if isinstance(default, int | float) else str
         fields[name] = guess if kind is inspect.Parameter.empty else kind, ...
     return dict(pydantic.create_model("Options", __base__=Settings, **fields)(**options))
-
-
-def load(name: str) -> Any:
-    """What `package.module:name` names."""
-    module, _, attribute = name.partition(":")
-    try:
-        return getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise InputError(
-            f"Cannot load the agent {name!r}: {error}. Give package.module:name."
-        ) from error

@@ -1,7 +1,7 @@
 """What there is to run."""
 
-from probegym.benchmarks.agents import ROSTERS
 from probegym.benchmarks.grid import built_in_grids
+from probegym.benchmarks.rosters import ROSTERS
 from probegym.envs.task import TASKS, task_class
 
 

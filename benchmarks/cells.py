@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 
 from probegym.benchmarks.agents import AgentLike, describe, is_built_in, make_agent
-from probegym.benchmarks.episodes import Job, code_digest, digest
-from probegym.envs.hosted import Script
+from probegym.benchmarks.episodes import code_digest
+from probegym.benchmarks.jobs import Job, digest
 from probegym.envs.task import Task
 from probegym.physics.errors import InputError
 from probegym.physics.sandbox.view import bubblewrap
@@ -30,17 +30,19 @@ def job_of(cell: Cell) -> Job:
         raise InputError(f"Give one or more different seeds; got {len(cell.seeds):,}, or repeats.")
     agent = make_agent(cell.agent, cell.task.suite, cell.task.env)
     split = check_split(cell.split, cell.task.splits)
-    if cell.task.runs_code and getattr(agent.policy, "models", None):
+    job = Job(cell.task, agent, split, [check_seed(s) for s in cell.seeds], salt=cell.salt)
+    if job.task.runs_code and job.models:
         bubblewrap()
-    return Job(cell.task, agent, split, [check_seed(s) for s in cell.seeds], salt=cell.salt)
+    return job
 
 
 def with_code(cell: Cell, job: Job, codes: dict[Any, str]) -> Job:
     """Neither a name nor an object's identity proves that a user's code is unchanged."""
-    if is_built_in(cell.agent, job.task.suite) and not any(map(callable, job.task.given.values())):
+    plain = job.task.built_in and not any(map(callable, job.task.given.values()))
+    if plain and is_built_in(cell.agent, job.task.suite):
         return job
     try:
-        if isinstance(job.agent.policy, Script):
+        if job.script:
             return job._replace(code=code_digest(job))
         if job.shapes not in codes:
             codes[job.shapes] = code_digest(job)
@@ -68,7 +70,7 @@ def setup_of(cell: Cell, job: Job) -> dict[str, Any]:
         "analyst_digest": digest(analyst),
         "code_digest": job.code,
         **({"salt": job.salt} if job.salt else {}),
-        **(job.agent.policy.record() if isinstance(job.agent.policy, Script) else {}),
+        **(job.script.record() if job.script else {}),
     }
 
 

@@ -9,9 +9,9 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from probegym.benchmarks import episodes
+from probegym.benchmarks import batches, episodes
 from probegym.benchmarks.cells import Cell, job_of, machine_record, setup_of, with_code
-from probegym.benchmarks.episodes import Item, Job, Outcome
+from probegym.benchmarks.jobs import Item, Job, Outcome
 from probegym.envs.task import make_task
 from probegym.physics.errors import InputError, need_extra
 from probegym.physics.executor import PROGRAMS, Executor
@@ -31,7 +31,7 @@ def connected(address: str | None, jobs: Sequence[Job]) -> Iterator[Any]:
     need_extra("cluster", "distributed")
     from distributed import Client
 
-    if any(getattr(job.agent.policy, "models", ()) for job in jobs):
+    if any(job.models for job in jobs):
         raise InputError(
             "A model's spending is counted in one process. Leave out the scheduler, and raise the "
             "agent's concurrency."
@@ -52,7 +52,7 @@ def play(
     out: str | None,
     done: Container[Item],
 ) -> Iterator[tuple[list[Outcome], dict[str, str]]]:
-    """The same batches as `episodes.play`, as they end, each with the machine that played it.
+    """The same batches as `batches.play`, as they end, each with the machine that played it.
 
     Dask gives a dead worker's batch to another. One that kills several fails its episodes.
     """
@@ -60,11 +60,11 @@ def play(
     from distributed import KilledWorker, as_completed
 
     def submitted() -> Iterator[Any]:
-        most = batch or client.submit(episodes.default_batch, pure=False).result()
-        for group in episodes.groups_of(jobs):
-            size, cuts = episodes.batches_of(jobs, group, most, done)
+        most = batch or client.submit(batches.default_batch, pure=False).result()
+        for group in batches.groups_of(jobs):
+            size, cuts = batches.batches_of(jobs, group, most, done)
             told = {
-                job: (cell.task.name, cell.task.given, *cell[1:], _terms(cell, jobs[job]))
+                job: (cell.task.address, cell.task.given, *cell[1:], _terms(cell, jobs[job]))
                 for job in group
                 for cell in [cells[job]]
             }
@@ -116,4 +116,4 @@ def _built(packed: bytes, size: int) -> tuple[dict[int, Job], Any]:
                 f"A worker's {differing[0]} is not this machine's. Give all workers the same "
                 "probegym and the same files."
             )
-    return jobs, episodes.partitioned(jobs, size)
+    return jobs, batches.partitioned(jobs, size)

@@ -1,4 +1,4 @@
-"""Playing many agents' episodes on all cores or cards, batched by shape."""
+"""Playing one batch of episodes, compiled or scripted."""
 
 import contextlib
 import functools
@@ -7,10 +7,7 @@ import inspect
 import linecache
 import time
 import zlib
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -18,152 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from probegym.benchmarks.agents import Agent
+from probegym.benchmarks.jobs import Item, Job, Jobs, Outcome, digest
 from probegym.envs import records
 from probegym.envs.core import Env, Instance, Status
 from probegym.envs.hosted import Script, Session
 from probegym.envs.rollout import run_episodes
-from probegym.envs.stepped import open_session
-from probegym.envs.task import Task, make_instance
-from probegym.physics.errors import InputError
-from probegym.physics.executor import PROGRAMS, Executor, compiled_ahead, lowered, shape_key
-from probegym.physics.seeds import salted
-
-_CARD_BATCH = 256
-_WINDOW = PROGRAMS - 2
-"""The groups that run together. Only so many programs stay compiled, and a few groups need two."""
-_HALTED = "ProviderError: The run was interrupted."
-
-Item = tuple[int, int]
-"""The number of a job, and a seed."""
-
-
-class Job(NamedTuple):
-    """One agent on some seeds of one task. `own(seed)`, if given, is each episode's own agent.
-
-    `code` is a user's agent's `code_digest`, so that a changed one is compiled again.
-    """
-
-    task: Task
-    agent: Agent
-    split: str
-    seeds: Sequence[int]
-    dark: bool = False
-    own: Callable[[int], Agent] | None = None
-    code: str | None = None
-    salt: str | None = None
-
-    def instance(self, seed: int, dark: bool | None = None) -> Instance:
-        seed = salted(seed, self.salt) if self.task.salted else seed
-        return make_instance(self.task, self.split, seed, self.dark if dark is None else dark)
-
-    @property
-    def alone(self) -> bool:
-        """Whether its episodes cannot share a batch."""
-        return self.own is not None or isinstance(self.agent.policy, Script)
-
-    @property
-    def shapes(self) -> Any:
-        """Equal for jobs that one compiled program can run."""
-        kind = self.task.name, self.task.specimen_kind, self.dark
-        if isinstance(self.agent.policy, Script):
-            return kind, self.agent.policy.concurrency, self.code
-        return kind, shape_key((self.task.env, self.agent))
-
-
-Jobs = Sequence[Job] | Mapping[int, Job]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """An episode that failed has an `error` and no score.
-
-    `seconds` is its share of its batch's time, without compilation. `answer` is a fingerprint of
-    its last findings, `truth` one of its instance, and `trace` is packed.
-    """
-
-    job: int
-    seed: int
-    error: str | None = None
-    score: float | None = None
-    status: int = 0
-    summary: dict[str, np.ndarray] = field(default_factory=dict)
-    seconds: float | None = None
-    answer: int = 0
-    truth: str | None = None
-    trace: bytes | None = None
-
-
-def play(
-    jobs: Sequence[Job],
-    *,
-    batch: int | None = None,
-    traced: bool = False,
-    done: Container[Item] = (),
-    halted: Callable[[], bool] = bool,
-) -> Iterator[list[Outcome]]:
-    """The outcomes, batch by batch, of all episodes that are not `done`, until it is `halted()`.
-
-    The batches depend on the jobs alone, so an episode's floats do not depend on where a run was
-    broken off.
-    """
-    most = batch or default_batch()
-    for crowd, window in _windows(jobs, groups_of(jobs)):
-        parts: dict[int, Any] = {}
-        batches = []
-        for group in window:
-            size, todo = batches_of(jobs, group, most, done)
-            parts |= partitioned({job: jobs[job] for job in group}, size)
-            prepare([jobs[group[0]]] if todo else [])
-            # Each group's first batch goes ahead, so that the workers compile different programs.
-            batches += [(min(i, 1), cut[0][1], size, cut) for i, cut in enumerate(todo)]
-        batches.sort(key=lambda entry: entry[:2])
-        work = functools.partial(play_batch, jobs, traced)
-        chunks = (entry[2:] for entry in batches if not halted())
-        for outcomes in Executor(crowd).map(work, chunks, parts, ordered=not crowd):
-            if halted():  # The same Ctrl-C may have killed an episode's programs.
-                outcomes = [replace(own, error=_HALTED, score=None) for own in outcomes]
-            yield [outcome for outcome in outcomes if (outcome.job, outcome.seed) not in done]
-
-
-def default_batch() -> int:
-    """A CPU is fastest with one episode a core."""
-    return 1 if Executor().on_cpu else _CARD_BATCH
-
-
-def batches_of(
-    jobs: Sequence[Job], group: list[int], most: int, done: Container[Item]
-) -> tuple[int, list[list[Item]]]:
-    """The size of a group's batches, and those of them that are not all done."""
-    items = sorted((seed, job) for job in group for seed in jobs[job].seeds)
-    size = 1 if jobs[group[0]].alone else min(most, len(items))
-    cuts = ([(j, s) for s, j in items[i : i + size]] for i in range(0, len(items), size))
-    return size, [cut for cut in cuts if any(item not in done for item in cut)]
-
-
-def _windows(jobs: Sequence[Job], groups: list[list[int]]) -> Iterator[tuple[int | None, Any]]:
-    """The groups that run together, and the episodes at once of those that wait on a model."""
-    crowds = defaultdict(list)
-    for group in groups:
-        crowds[getattr(jobs[group[0]].agent.policy, "concurrency", None)].append(group)
-    for crowd, own in crowds.items():
-        yield from ((crowd, own[first : first + _WINDOW]) for first in range(0, len(own), _WINDOW))
-
-
-def prepare(jobs: Sequence[Job]) -> None:
-    """Do what the instances of each job share, so that a world that cannot be made is refused."""
-    for job in jobs:
-        try:
-            job.instance(job.seeds[0])
-        except InputError:
-            raise
-        except Exception:  # It is the seed's own fault, and its episode will record it.
-            continue
-
-
-def digest(tree: Any) -> str:
-    """Of the weights and other numbers."""
-    numbers = (leaf for leaf in jax.tree.leaves(tree) if eqx.is_array_like(leaf))
-    return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in numbers)).hexdigest()[:16]
+from probegym.physics.executor import compiled_ahead, lowered
 
 
 def code_digest(job: Job) -> str:
@@ -184,26 +41,6 @@ def code_digest(job: Job) -> str:
     env = job.task.env
     text = lowered(_run, (env, job.agent), None, instances, env.horizon, False).as_text()
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def groups_of(jobs: Sequence[Job]) -> list[list[int]]:
-    """Jobs whose episodes one program can run, with one copy of an analyst's weights."""
-    groups = defaultdict(list)
-    for index, job in enumerate(jobs):
-        groups[job.shapes, digest(job.agent.analyst)].append(index)
-    return list(groups.values())
-
-
-def partitioned(jobs: dict[int, Job], size: int) -> dict[int, tuple[Any, Any]]:
-    """Each job's environment and agent, as what its group shares and what is its own."""
-    trees = {index: (job.task.env, job.agent) for index, job in jobs.items()}
-    if size > 1:
-        same = jax.tree.map(
-            lambda a, *others: all(a is b or np.array_equal(a, b) for b in others), *trees.values()
-        )
-        if not jax.tree.all(same):
-            return {index: eqx.partition(tree, same) for index, tree in trees.items()}
-    return {index: (tree, None) for index, tree in trees.items()}
 
 
 def play_batch(
@@ -233,7 +70,7 @@ def play_batch(
 def _scripted(job: Job, script: Script, item: Item, traced: bool) -> Outcome:
     """Its instance is never dark, since calls that are played back are measured again."""
     start = time.perf_counter()
-    with contextlib.closing(open_session(job.task, job.instance(item[1], False))) as session:
+    with contextlib.closing(job.task.open(job.instance(item[1], False))) as session:
         try:
             script(session)
             return session_outcome(job, item, session, time.perf_counter() - start, traced)

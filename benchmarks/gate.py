@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from probegym.benchmarks.agents import Agent, AgentLike, load, make_agent
-from probegym.benchmarks.episodes import Job, Outcome, play
+from probegym.benchmarks.agents import Agent, AgentLike, make_agent
+from probegym.benchmarks.batches import play
+from probegym.benchmarks.jobs import Job, Outcome
 from probegym.benchmarks.runner import MAX_EPISODES
 from probegym.benchmarks.statistics import upper_bound
+from probegym.envs.loading import load
 from probegym.envs.task import TASKS, Task, make_task
 from probegym.oracle.verdict import Verdict, check
 from probegym.physics.errors import InputError, unknown_name
@@ -125,20 +127,23 @@ def audit(
     *,
     seeds: int | None = None,
     agent: AgentLike | None = None,
+    plan: str | Callable[[Task], Plan | None] | None = None,
     progress: Progress | None = None,
     **settings: Any,
 ) -> dict[str, Admission]:
-    """Audit every task of a suite, or one `suite/task`. `seeds` counts the held-out ones.
+    """Audit every task of a suite, or one task. `seeds` counts the held-out ones.
 
-    In a suite, a task that cannot run with these settings is left out.
+    In a suite, a task that cannot run with these settings is left out. `plan`, a function from a
+    task to its `Plan` or that function's `package.module:name`, replaces the suite's own.
     """
-    suite = target.partition("/")[0]
-    if suite not in PLANS:
+    suite = target.partition("/")[0].lower()
+    if suite not in PLANS and ":" not in target:
         raise unknown_name("suite", suite, PLANS)
+    names = [n for n in TASKS if n.startswith(f"{suite}/")] if target.lower() in PLANS else [target]
     if seeds is not None and not 2 <= seeds <= MAX_EPISODES:
         raise InputError(f"Give 2 to {MAX_EPISODES:,} seeds; got {seeds}.")
     tasks, refusals = [], []
-    for name in [target] if "/" in target else [n for n in TASKS if n.startswith(f"{suite}/")]:
+    for name in names:
         try:
             tasks.append(make_task(name, **settings))
         except InputError as error:
@@ -147,8 +152,10 @@ def audit(
         raise refusals[0]
     results = {}
     for task in tasks:
-        if (plan := load(PLANS[suite])(task)) is not None:
-            results[task.name] = admit(task, plan, seeds or plan.seeds, agent or plan.reference)
+        if (planner := plan or PLANS.get(task.suite)) is None:
+            raise InputError(f"{task.name} has no blind probes. Add --plan package.module:name.")
+        if own := (load(planner, "plan") if isinstance(planner, str) else planner)(task):
+            results[task.name] = admit(task, own, seeds or own.seeds, agent or own.reference)
         if progress is not None:
             progress(tasks.index(task) + 1, len(tasks))
     if not results:

@@ -8,10 +8,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from probegym.benchmarks.agents import ROSTERS, Spec, registered_spelling, repeated
+from probegym.benchmarks.agents import repeated
 from probegym.benchmarks.cells import Cell
 from probegym.benchmarks.results import Evaluation
+from probegym.benchmarks.rosters import ROSTERS
 from probegym.benchmarks.runner import MAX_EPISODES, run_cells
+from probegym.benchmarks.spec import Spec, registered_spelling
 from probegym.envs.task import Task, make_task, task_class
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.executor import Progress

@@ -12,14 +12,15 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from probegym.benchmarks import statistics
-from probegym.benchmarks.agents import ROSTERS, load
 from probegym.benchmarks.compmat.report import failures
 from probegym.benchmarks.llm.report import repeats, transcripts, usage
 from probegym.benchmarks.page import Block, render_page
 from probegym.benchmarks.results import Evaluation, condition_labels, conditions, evaluations
+from probegym.benchmarks.rosters import roster_of
 from probegym.benchmarks.store import Store, open_store
+from probegym.envs.loading import load
 from probegym.envs.records import unpack
-from probegym.envs.task import task_class
+from probegym.envs.task import stored_class
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike, write_text
 
@@ -149,7 +150,7 @@ def _agreement(ranked: Sequence[Evaluation]) -> Block | None:
     if len(ranked) < 3:
         return None
     rows = [("Metric", "Spearman's ρ with the score")]
-    for name, sign in task_class(ranked[0].setup["task"]).metrics.items():
+    for name, sign in stored_class(ranked[0].setup).metrics.items():
         if all(name in one.summary for one in ranked):
             means = [sign * np.nanmean(one.summary[name]) for one in ranked]
             rho = statistics.rank_correlation(np.array([one.mean for one in ranked]), means)
@@ -169,7 +170,7 @@ def figures(store: Store, results: dict[int, Evaluation]) -> list[Block]:
         blocks.append(Block("Curves", text, _curves([results[cell] for cell in cells])))
     first = min(results)
     setup, portrait = results[first].setup, store.portrait(first)
-    roster, seed = ROSTERS[setup["task"].partition("/")[0]], setup["seeds"][0]
+    roster, seed = roster_of(setup["task"].partition("/")[0]), setup["seeds"][0]
     traces = [(results[cell].setup["agent"], store.trace(cell, seed)) for cell in cells]
     traces = [(name, trace) for name, trace in traces if trace and "action.type" in trace]
     if roster.paths and portrait and traces:

@@ -15,8 +15,9 @@ from typing import Any
 from probegym.analysts.llm.model import Ledger
 from probegym.benchmarks import cluster
 from probegym.benchmarks.agents import Agent, AgentLike, repeated
+from probegym.benchmarks.batches import play
 from probegym.benchmarks.cells import Cell, job_of, machine_record, setup_of, with_code
-from probegym.benchmarks.episodes import Item, Job, Outcome, digest, play, prepare
+from probegym.benchmarks.jobs import Item, Job, Outcome, digest, prepare
 from probegym.benchmarks.results import Evaluation, evaluations, pooled, write_table
 from probegym.benchmarks.store import Store, open_store
 from probegym.envs.hosted import Script
@@ -101,12 +102,17 @@ def run_cells(
 
 
 def rescore(
-    folder: PathLike, out: PathLike, *, progress: Progress | None = None, **settings: Any
+    folder: PathLike,
+    out: PathLike,
+    *,
+    tasks: Sequence[str] = (),
+    progress: Progress | None = None,
+    **settings: Any,
 ) -> list[Evaluation]:
     """Grade a stored run's raw findings again, by today's rules, into another folder.
 
     `settings` may change how episodes are scored, or say where a world's file now lies. No agent
-    runs. An episode that failed stays failed.
+    runs. An episode that failed stays failed. A user's task is imported only if `tasks` names it.
     """
     check_distinct(out, folder)
     with open_store(folder) as source:
@@ -114,7 +120,11 @@ def rescore(
         if len(source.done()) < sum(len(setup["seeds"]) for setup in old):
             raise InputError(f"The run in {folder} is not finished. Resume it first.")
         for cell, (setup, given) in enumerate(zip(old, source.given(), strict=True)):
-            task = make_task(setup["task"], **given | settings)
+            if (own_class := setup.get("task_class")) and own_class not in tasks:
+                raise InputError(
+                    f"The run's task is not probegym's. To import it, add --task {own_class}"
+                )
+            task = make_task(own_class or setup["task"], **given | settings)
             setups.append(_rescored(setup, task))
             lost = setup["settings"].get("analyst") != task.record()["settings"].get("analyst")
             own = functools.lru_cache(4)(functools.partial(_playback, source, task, cell, lost))
@@ -165,7 +175,7 @@ def _playback(source: Store, task: Task, cell: int, lost: bool, seed: int) -> Ag
 @contextlib.contextmanager
 def _metered(store: Store, jobs: list[Job]) -> Iterator[Callable[[], bool]]:
     """Give the models one ledger. Ctrl-C halts it, so that their episodes end and are stored."""
-    models = [model for job in jobs for model in getattr(job.agent.policy, "models", ())]
+    models = [model for job in jobs for model in job.models]
     ledger = Ledger(*store.spent()) if models else Ledger()
     for model in models:
         model.ledger = ledger

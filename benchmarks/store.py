@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from probegym.benchmarks.episodes import Item, Outcome
+from probegym.benchmarks.jobs import Item, Outcome
 from probegym.envs.records import Trace, unpack
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike, check_writable

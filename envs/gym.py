@@ -152,7 +152,8 @@ def _restart(env: Env, states: Any, index: Any, instance: Instance) -> tuple[Any
 def open_task(suite: str, task: str, render_mode: None, settings: dict[str, Any]) -> Task:
     if render_mode is not None:
         raise InputError("There are no render modes: the observations are the pictures.")
-    return make_task(f"{suite}/{task.removeprefix(f'{suite}/')}", **settings)
+    whole = not suite or ":" in task
+    return make_task(task if whole else f"{suite}/{task.removeprefix(f'{suite}/')}", **settings)
 
 
 def checked_options(options: dict[str, Any] | None, *known: str) -> dict[str, Any]:

@@ -10,7 +10,6 @@ import numpy as np
 from probegym.envs.exchange import Result, carry_out
 from probegym.envs.gym import checked_options, instance_seed, open_task
 from probegym.envs.hosted import Session
-from probegym.envs.stepped import open_session
 from probegym.envs.task import make_instance
 from probegym.physics.errors import InputError
 from probegym.physics.seeds import check_seed, check_split
@@ -62,7 +61,7 @@ class TextEnv(gymnasium.Env[str, Any]):
         super().reset(seed=None if seed is None else check_seed(seed))
         self.close()
         instance = make_instance(self.task, self.split, instance_seed(seed, self.np_random))
-        self._session, self._taken = open_session(self.task, instance), 0
+        self._session, self._taken = self.task.open(instance), 0
         return self._session.brief().text(), {"refused": False}
 
     def step(self, action: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:

@@ -14,6 +14,7 @@ import equinox as eqx
 import numpy as np
 from pydantic_core import to_json
 
+from probegym.analysts.llm.model import Model
 from probegym.envs.core import Instance
 from probegym.envs.records import Trace, as_row, from_row
 from probegym.envs.task import Task
@@ -142,11 +143,13 @@ class Script:
 
     run: Callable[[Any], object]
     privileged: bool = False
+    models: tuple[Model, ...] = ()
+    """The language models that it asks. A run counts and caps what they spend."""
 
     @property
     def concurrency(self) -> int | None:
-        """How many episodes to play at once; by default one a core."""
-        return None
+        """How many episodes to play at once; without models, one a core."""
+        return max((model.settings.concurrency for model in self.models), default=None)
 
     def record(self) -> dict[str, Any]:
         """What decides its results, beside its name."""
@@ -191,9 +194,3 @@ class HostedTask(Task):
             f"{self.name} is worked through tools whose replies have free shapes, so it has no "
             "batched form and no Gymnasium spaces of arrays. Use open_episode."
         )
-
-    def from_gym(self, action: Any, batch: tuple[int, ...]) -> NoReturn:
-        self.spaces()
-
-    def to_gym(self, observation: Any) -> NoReturn:
-        self.spaces()

@@ -8,7 +8,7 @@ import numpy as np
 from probegym.envs import records
 from probegym.envs.core import Env, Instance, Status, Timestep
 from probegym.envs.episode import Episode, env_jit
-from probegym.envs.hosted import HostedTask, Reply, Session
+from probegym.envs.hosted import Reply, Session
 from probegym.envs.rollout import Step
 from probegym.envs.task import Task, make_instance, make_task
 from probegym.envs.tools import parse_call
@@ -22,18 +22,13 @@ _WARNINGS = {
 }
 
 
-def open_session(task: Task, instance: Instance) -> Session:
-    """An episode of any task."""
-    return task.open(instance) if isinstance(task, HostedTask) else Stepped(task, instance)
-
-
 def open_episode(task: str | Task, seed: int = 0, split: str = "train", **settings: Any) -> Session:
     """An episode of any task as an agent meets it: `brief()`, `functions()` and `call(...)`.
 
     Use it in a `with` block, which deletes its scratch files.
     """
     made = make_task(task, **settings)
-    return open_session(made, make_instance(made, split, seed))
+    return made.open(make_instance(made, split, seed))
 
 
 class Stepped(Session):

@@ -2,12 +2,11 @@
 
 import abc
 import functools
-import importlib
 import json
 import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import gymnasium
 import jax
@@ -15,10 +14,14 @@ import numpy as np
 
 from probegym.envs.compmat.names import FAMILIES
 from probegym.envs.core import Env, Instance
+from probegym.envs.loading import load
 from probegym.envs.tools import Tool
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.seeds import SPLITS, check_seed, check_split, host_stream
 from probegym.physics.settings import Settings
+
+if TYPE_CHECKING:
+    from probegym.envs.hosted import Session
 
 TASKS = {
     "stem/defect_census": "probegym.envs.stem.task:DefectCensus",
@@ -59,8 +62,8 @@ class Task(abc.ABC):
     name: ClassVar[str]
     version: ClassVar[int]
     """Rises whenever the scores change meaning."""
-    tools: ClassVar[tuple[type[Tool], ...]]
-    worlds: ClassVar[tuple[str, ...]]
+    tools: ClassVar[tuple[type[Tool], ...]] = ()
+    worlds: ClassVar[tuple[str, ...]] = ()
     action_type: ClassVar[type]
     findings_type: ClassVar[type]
     splits: ClassVar[tuple[str, ...]] = SPLITS
@@ -91,17 +94,23 @@ class Task(abc.ABC):
         leave out what only a measurement needs.
         """
 
-    @abc.abstractmethod
+    def open(self, instance: Instance) -> "Session":
+        """An episode as tools, models and servers work it."""
+        from probegym.envs.stepped import Stepped
+
+        return Stepped(self, instance)
+
     def spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         """The Gymnasium spaces of observations and of actions."""
+        raise InputError(f"{self.name} has no Gymnasium spaces. Give its class a `spaces`.")
 
-    @abc.abstractmethod
     def from_gym(self, action: Any, batch: tuple[int, ...]) -> Any:
         """A Gymnasium action, or a batch of them, as the environment's."""
+        return self.action_type(**action)
 
-    @abc.abstractmethod
     def to_gym(self, observation: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """An observation as Gymnasium's, and what else of it goes into `info`."""
+        return dict(observation if isinstance(observation, Mapping) else vars(observation)), {}
 
     def sheet(self, observation: Any) -> str:
         """The task in words, given the first observation."""
@@ -136,6 +145,16 @@ class Task(abc.ABC):
         return self.name.partition("/")[0]
 
     @property
+    def built_in(self) -> bool:
+        """False for a user's class, even one that keeps the name of the task that it extends."""
+        return self.name in TASKS and task_class(self.name) is type(self)
+
+    @property
+    def address(self) -> str:
+        """What `make_task` finds its class by."""
+        return self.name if self.built_in else f"{type(self).__module__}:{type(self).__name__}"
+
+    @property
     def specimen_kind(self) -> str:
         """Equal for tasks whose instances can share a batch."""
         return self._identity
@@ -155,6 +174,7 @@ class Task(abc.ABC):
         """What defines the task, as plain values."""
         return {
             "task": self.name,
+            **({} if self.built_in else {"task_class": self.address}),
             "task_version": self.version,
             "settings": self.settings.model_dump(mode="json"),
         }
@@ -171,17 +191,26 @@ class Task(abc.ABC):
 
 
 def task_class(name: str) -> type[Task]:
-    """The class of the task `suite/task`, in any letter case."""
+    """The class of `suite/task`, in any letter case, or a user's `package.module:Class`."""
     homes = {own.lower(): home for own, home in TASKS.items()}
-    if name.lower() not in homes:
+    if name.lower() not in homes and ":" not in name:
         raise unknown_name("task", name, TASKS)
-    module, _, attribute = homes[name.lower()].partition(":")
-    found: type[Task] = getattr(importlib.import_module(module), attribute)
+    found = load(homes.get(name.lower(), name), "task")
+    if not (isinstance(found, type) and issubclass(found, Task)):
+        raise InputError(f"{name} is not a task. Name a subclass of probegym.Task.")
+    lacking = [own for own in ("name", "version") if not hasattr(found, own)]
+    if lacking := [*lacking, *sorted(found.__abstractmethods__)]:
+        raise InputError(f"The task {name} is incomplete. Give its class {', '.join(lacking)}.")
     return found
 
 
+def stored_class(record: Mapping[str, Any]) -> type[Task]:
+    """The class of a stored task, or for a user's the base class: a file never names an import."""
+    return Task if "task_class" in record else task_class(record["task"])
+
+
 def make_task(task: str | Task, /, **settings: Any) -> Task:
-    """The task `suite/task` with its settings."""
+    """The task `suite/task`, or `package.module:Class`, with its settings."""
     if isinstance(task, str):
         return task_class(task)(**settings)
     if settings:

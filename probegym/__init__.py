@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from probegym.benchmarks.crystal.controls import controls as controls
     from probegym.benchmarks.crystal.ladder import ladder as ladder
     from probegym.benchmarks.demo import demo as demo
+    from probegym.benchmarks.gate import Plan as Plan
+    from probegym.benchmarks.gate import Probe as Probe
     from probegym.benchmarks.gate import audit as audit
     from probegym.benchmarks.grid import run as run
     from probegym.benchmarks.llm.imitation import export_episodes as export_episodes
@@ -48,10 +50,17 @@ if TYPE_CHECKING:
     from probegym.envs.compmat.staging import check_task as check_task
     from probegym.envs.compmat.staging import grade_workspace as grade_workspace
     from probegym.envs.compmat.staging import stage as stage
+    from probegym.envs.core import Env as Env
+    from probegym.envs.core import Instance as Instance
     from probegym.envs.core import Status as Status
+    from probegym.envs.core import Timestep as Timestep
     from probegym.envs.crystal.env import Move as Move
     from probegym.envs.episode import Episode as Episode
+    from probegym.envs.hosted import HostedEnv as HostedEnv
+    from probegym.envs.hosted import HostedTask as HostedTask
+    from probegym.envs.hosted import Reply as Reply
     from probegym.envs.hosted import Script as Script
+    from probegym.envs.hosted import Session as Session
     from probegym.envs.neutron.env import Submission as Submission
     from probegym.envs.rollout import rollout as rollout
     from probegym.envs.stem.actions import Action as Action
@@ -64,9 +73,11 @@ if TYPE_CHECKING:
     from probegym.envs.stm.tcp.server import NanonisServer as NanonisServer
     from probegym.envs.stm.tcp.server import serve_tcp as serve_tcp
     from probegym.envs.stm.verify import verify_stm as verify_stm
+    from probegym.envs.task import Task as Task
     from probegym.envs.task import make_instance as make_instance
     from probegym.envs.task import make_instances as make_instances
     from probegym.envs.task import make_task as make_task
+    from probegym.envs.tools import Tool as Tool
     from probegym.kernels.compmat.potentials import Morse as Morse
     from probegym.kernels.compmat.potentials import SecondMomentEam as SecondMomentEam
     from probegym.kernels.compmat.transmission import Junction as Junction
@@ -76,6 +87,8 @@ if TYPE_CHECKING:
     from probegym.oracle.crystal.ceiling import ceiling as ceiling
     from probegym.oracle.crystal.ceiling import ceilings as ceilings
     from probegym.oracle.crystal.placement import place_cameras as place_cameras
+    from probegym.oracle.verdict import Verdict as Verdict
+    from probegym.oracle.verdict import check as check
     from probegym.physics.compmat.bonds import make_bonds as make_bonds
     from probegym.physics.compmat.bonds import neighbour_bonds as neighbour_bonds
     from probegym.physics.compmat.bonds import shell_bonds as shell_bonds
@@ -134,6 +147,8 @@ if TYPE_CHECKING:
     from probegym.physics.neutron.mccode import write_folder as write_folder
     from probegym.physics.neutron.run import scan as scan
     from probegym.physics.neutron.run import trace as trace
+    from probegym.physics.seeds import truth_stream as truth_stream
+    from probegym.physics.settings import Settings as Settings
     from probegym.physics.stem.image import StemImage as StemImage
     from probegym.physics.stem.measurement import Findings as Findings
     from probegym.physics.stem.measurement import FindingType as FindingType
@@ -181,7 +196,7 @@ _PUBLIC = {
     "benchmarks.agents": "Agent make_agent",
     "benchmarks.catalogue": "catalogue",
     "benchmarks.demo": "demo",
-    "benchmarks.gate": "audit",
+    "benchmarks.gate": "Plan Probe audit",
     "benchmarks.grid": "run",
     "benchmarks.report": "report",
     "benchmarks.results": "load_results load_trace load_transcript",
@@ -196,12 +211,12 @@ _PUBLIC = {
     "benchmarks.stem.agent_training": "train_agent",
     "benchmarks.stem.network_policy": "NetworkPolicy",
     "envs.compmat.staging": "check_task grade_workspace stage",
-    "envs.core": "Status",
+    "envs.core": "Env Instance Timestep Status",
     "envs.episode": "Episode",
     "envs.rollout": "rollout",
     "envs.stem.actions": "Action ActionType",
     "envs.stem.flat": "FlatSpaces",
-    "envs.task": "make_instance make_instances make_task",
+    "envs.task": "Task make_instance make_instances make_task",
     "kernels.poisson": "poisson",
     "physics.compmat.equation_of_state": "fit_equation_of_state",
     "physics.compmat.bonds": "make_bonds neighbour_bonds shell_bonds",
@@ -245,7 +260,7 @@ _PUBLIC = {
     "analysts.stm.analysis": "analyse_stm",
     "benchmarks.stm.protocols": "play_stm",
     "benchmarks.stm.training": "train_stm",
-    "envs.hosted": "Script",
+    "envs.hosted": "HostedEnv HostedTask Reply Session Script",
     "envs.stm.conditioning": "Treatment",
     "envs.stm.experiment": "Experiment",
     "envs.stm.manipulation": "Stroke",
@@ -255,6 +270,10 @@ _PUBLIC = {
     "physics.stm.corral": "corral_map corral_spectrum",
     "physics.stm.drawing": "show_measurement",
     "physics.stm.nanonis": "read_measurement write_measurement",
+    "envs.tools": "Tool",
+    "oracle.verdict": "Verdict check",
+    "physics.seeds": "truth_stream",
+    "physics.settings": "Settings",
     "physics.structures.read": "read_structure",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
@@ -276,9 +295,10 @@ for _suite, _task in {
     "stm": "tip_conditioning",
     "neutron": "guide_match",
     "crystal": "system",
+    "": "stem/defect_census",
 }.items():
     gymnasium.register(
-        f"probegym/{_suite.title()}-v0",
+        f"probegym/{_suite.title() or 'Task'}-v0",
         entry_point="probegym.envs.gym:GymEnv",
         vector_entry_point="probegym.envs.gym:GymVectorEnv",
         kwargs={"suite": _suite, "task": _task},

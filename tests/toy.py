@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import probegym as pg
-from probegym.benchmarks.agents import ROSTERS, Roster
+from probegym.benchmarks.rosters import ROSTERS, Roster
 from probegym.benchmarks.store import Store
 from probegym.envs.core import Env, Timestep
 from probegym.envs.task import TASKS, Task
@@ -69,7 +69,6 @@ class Guessing(Task):
     name, version, tools, worlds, scoring = "toy/guess", 1, (), ("plain",), ("power",)
     action_type = findings_type = Guess
     specimen_kind = ""
-    spaces = from_gym = to_gym = None
 
     def __init__(self, **settings):
         self.given, self.settings = settings, ToySettings(**settings)

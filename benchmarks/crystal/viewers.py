@@ -11,7 +11,8 @@ from jaxtyping import Array
 
 from probegym.analysts.crystal import network
 from probegym.analysts.crystal.solve import solve
-from probegym.benchmarks.agents import ROSTERS, Agent
+from probegym.benchmarks.agents import Agent
+from probegym.benchmarks.rosters import ROSTERS
 from probegym.envs.crystal.env import Claim, CrystalEnv, Move, Sight
 from probegym.kernels.batching import select, when
 from probegym.physics.crystal.cameras import SETS, parallel_pair

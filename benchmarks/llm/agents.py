@@ -8,10 +8,11 @@ from typing import Any
 import pydantic
 
 from probegym.analysts.llm.model import Model, ModelSettings
-from probegym.benchmarks.agents import Agent, Spec, make_agent
-from probegym.benchmarks.episodes import digest
+from probegym.benchmarks.agents import Agent, make_agent
+from probegym.benchmarks.jobs import digest
 from probegym.benchmarks.llm.harness import HarnessSettings, harness
 from probegym.benchmarks.llm.loop import LoopSettings, converse
+from probegym.benchmarks.spec import Spec
 from probegym.envs.core import Env
 from probegym.envs.hosted import Script
 from probegym.physics.errors import InputError, need_extra, unknown_name
@@ -27,13 +28,8 @@ class _Planning(Settings):
 class ModelScript(Script):
     """It holds the session, of which its models see only the brief and the replies."""
 
-    models: tuple[Model, ...] = ()
     settings: Any = None
     analyst: str = "none"
-
-    @property
-    def concurrency(self) -> int | None:
-        return max((model.settings.concurrency for model in self.models), default=None)
 
     def record(self) -> dict[str, Any]:
         return {"models": [model.record() for model in self.models], "loop": self.settings}

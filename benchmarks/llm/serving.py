@@ -16,13 +16,13 @@ from typing import Any
 
 from probegym.benchmarks.agents import Agent
 from probegym.benchmarks.cells import Cell, machine_record, setup_of
-from probegym.benchmarks.episodes import Job, failed_outcome, session_outcome
+from probegym.benchmarks.episodes import failed_outcome, session_outcome
+from probegym.benchmarks.jobs import Job
 from probegym.benchmarks.results import write_table
 from probegym.benchmarks.store import open_store
 from probegym.envs.hosted import Script, Session
 from probegym.envs.mcp import McpServer
 from probegym.envs.records import transcript_of, transcript_rows
-from probegym.envs.stepped import open_session
 from probegym.envs.task import Task, make_task
 from probegym.physics.files import PathLike
 from probegym.physics.sandbox.view import bubblewrap, hiding
@@ -70,7 +70,7 @@ class _Served:
 
     def __init__(self, job: Job, out: Path) -> None:
         self._job, self._out, self._start = job, out, time.perf_counter()
-        self._session = open_session(job.task, job.instance(job.seeds[0]))
+        self._session = job.task.open(job.instance(job.seeds[0]))
         self.server = McpServer(self._session, self._after)
         self._journal = out / f"unfinished-{secrets.token_hex(4)}.jsonl"
         self._written, self._kept = 0, False
@@ -114,7 +114,8 @@ class _Served:
         job, trace = self._job, self._session.trace() | transcript_rows(self.server.log)
         where = job.split, job.seeds, job.salt, self._journal, time.perf_counter() - self._start
         with tempfile.TemporaryFile() as told:
-            pickle.dump((job.task.name, job.task.given, *where, trace), told)
+            pickle.dump(sys.path, told)
+            pickle.dump((job.task.address, job.task.given, *where, trace), told)
             told.seek(0)
             subprocess.Popen(
                 [sys.executable, "-m", __name__],
@@ -148,9 +149,10 @@ def _store(
 
 
 def _take_over() -> None:
+    sys.path[:] = pickle.load(sys.stdin.buffer)
     name, given, split, seeds, salt, journal, seconds, trace = pickle.load(sys.stdin.buffer)
     job = Job(make_task(name, **given), Agent(Script(mcp)), split, seeds, salt=salt)
-    with hiding(journal.parent), open_session(job.task, job.instance(seeds[0])) as session:
+    with hiding(journal.parent), job.task.open(job.instance(seeds[0])) as session:
         session.transcript = transcript_of(trace)
         Script.of(trace)(session)
         _store(job, session, seconds, journal)

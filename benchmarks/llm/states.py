@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from probegym.benchmarks.episodes import digest
+from probegym.benchmarks.jobs import digest
 from probegym.benchmarks.llm.rewards import family_task, reward_columns
 from probegym.benchmarks.store import Store, open_store
 from probegym.envs.exchange import notice
 from probegym.envs.neutron.task import NeutronTask
 from probegym.envs.records import Trace, transcript_of
 from probegym.envs.stepped import Stepped
-from probegym.envs.task import Task, make_instance, task_class
+from probegym.envs.task import Task, make_instance, stored_class
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress
 from probegym.physics.files import PathLike
@@ -110,7 +110,7 @@ def training_episodes(
     A task with fixed instances has the same ones in every split, so they are all held out.
     """
     setups = store.setups()
-    allowed = [held_out or (s["split"] == "train" and task_class(s["task"]).salted) for s in setups]
+    allowed = [held_out or (s["split"] == "train" and stored_class(s).salted) for s in setups]
     if not any(allowed):
         raise InputError(
             f"{store.name} has only instances that agents are evaluated on, and training on them "
@@ -123,7 +123,7 @@ def training_episodes(
 
 
 def is_family(setup: dict[str, Any]) -> bool:
-    return issubclass(task_class(setup["task"]), NeutronTask)
+    return issubclass(stored_class(setup), NeutronTask)
 
 
 def stored_trace(store: Store, row: dict[str, Any]) -> Trace:

@@ -15,7 +15,7 @@ from probegym.envs.hosted import HostedTask
 from probegym.envs.records import Trace, from_row
 from probegym.envs.stm.experiment import Experiment
 from probegym.envs.stm.verify import read_episode
-from probegym.envs.task import task_class
+from probegym.envs.task import stored_class
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike, write_text
 from probegym.physics.seeds import salted
@@ -40,7 +40,7 @@ class _Moment(NamedTuple):
 
 def replay(setup: dict[str, Any], trace: Trace) -> list[Block]:
     """The blocks of a report, for the first seed of one cell."""
-    if not issubclass(task_class(setup["task"]), HostedTask):
+    if not issubclass(stored_class(setup), HostedTask):
         return []
     stm = Experiment(setup["task"], salted(setup["seeds"][0], setup.get("salt")), setup["split"])
     who = f"{setup['agent']} on seed {setup['seeds'][0]}"

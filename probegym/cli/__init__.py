@@ -9,14 +9,7 @@ from typing import Annotated
 import typer
 
 from probegym.cli import compmat, crystal, neutron, runs, stem, stm
-from probegym.cli.common import (
-    Json,
-    Set,
-    emit,
-    parse_settings,
-    use_compile_cache,
-    working,
-)
+from probegym.cli.common import Json, Set, emit, option, parse_settings, use_compile_cache, working
 from probegym.physics.errors import InputError
 
 app = typer.Typer(
@@ -36,6 +29,9 @@ app.add_typer(compmat.app, name="compmat")
 def main() -> None:
     """Run a command. Bad input ends it with one message and status 2."""
     use_compile_cache()
+    sys.path.append(
+        ""
+    )  # A user's agent or task may lie in the working folder, as under `python -m`.
     # Sweeping JAX's million objects, while importing and again at exit, would cost half a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
@@ -101,7 +97,7 @@ def export(
 
 @app.command()
 def audit(
-    suite: Annotated[str, typer.Argument(help="A suite, or one SUITE/TASK.")],
+    suite: Annotated[str, typer.Argument(help="A suite, or one task.")],
     settings: Set = None,
     seeds: Annotated[
         int | None, typer.Option(help="How many held-out seeds. Default: 1,000 or more.")
@@ -109,15 +105,17 @@ def audit(
     agent: Annotated[
         str | None, typer.Option(help="The agent whose answers are counted for concentration.")
     ] = None,
+    plan: Annotated[
+        str | None, option("A function that gives a task's blind probes.", "package.module:name")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Check that no answer given without looking scores on a suite's tasks (a few minutes)."""
     from probegym.benchmarks.gate import audit as run
 
-    sys.path.append("")
-    values = parse_settings(settings, reserved=("seeds", "agent", "progress", "target"))
+    values = parse_settings(settings, reserved=("seeds", "agent", "plan", "progress", "target"))
     with working("Tasks") as progress:
-        results = run(suite, seeds=seeds, agent=agent, progress=progress, **values)
+        results = run(suite, seeds=seeds, agent=agent, plan=plan, progress=progress, **values)
     record = {"tasks": {name: result.record() for name, result in results.items()}}
     emit(json, record, "\n\n".join(result.text() for result in results.values()))
 

@@ -232,10 +232,9 @@ def ladder(
     json: Json = False,
 ) -> None:
     """Score rungs R0 to R2, and with a model R3, R4 and its perception share."""
-    from probegym.benchmarks.agents import load
     from probegym.benchmarks.crystal.ladder import ladder as run
+    from probegym.envs.loading import load
 
-    sys.path.append("")
     asked = None
     if model is not None:
         from probegym.benchmarks.llm.agents import named_model

@@ -1,6 +1,5 @@
 """`probegym eval`, `run`, `rescore` and `report`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +8,9 @@ import typer
 from probegym.cli.common import Json, Set, emit, option, parse_settings, working
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of `eval` or `run`.")]
+TaskName = Annotated[
+    str, typer.Argument(metavar="SUITE/TASK", help="From `list`, or package.module:Class.")
+]
 Batch = Annotated[int | None, option("Episodes run at once. Default: 1 a core, 256 a card.")]
 Salt = Annotated[
     str | None,
@@ -20,7 +22,7 @@ Retry = Annotated[
 
 
 def eval_(
-    task: Annotated[str, typer.Argument(metavar="SUITE/TASK")],
+    task: TaskName,
     agent: Annotated[
         str,
         typer.Option(
@@ -46,7 +48,6 @@ def eval_(
     from probegym.envs.task import make_task
     from probegym.physics.seeds import parse_seeds
 
-    sys.path.append("")  # An agent's module may lie in the working folder, as under `python -m`.
     with working("Episodes") as progress:
         made = make_task(task, **parse_settings(settings))
         result = evaluate(
@@ -81,7 +82,6 @@ def run(
     """Run every combination in a grid, saving as it goes. Repeat the command to resume."""
     from probegym.benchmarks.grid import run as run_grid
 
-    sys.path.append("")
     out = out or Path("out", Path(grid).stem)
     with working("Episodes") as progress:
         results = run_grid(
@@ -98,7 +98,7 @@ def run(
 
 
 def serve(
-    task: Annotated[str, typer.Argument(metavar="SUITE/TASK")],
+    task: TaskName,
     seed: Annotated[int | None, option("Default: a random one.")] = None,
     settings: Set = None,
     split: Annotated[str, typer.Option(help="heldout, or train for tuning.")] = "heldout",
@@ -120,14 +120,18 @@ def rescore(
     folder: Folder,
     out: Annotated[Path, typer.Option(help="A folder for the new scores.")],
     settings: Set = None,
+    task: Annotated[
+        list[str] | None,
+        option("Import this task of your own; repeatable.", "package.module:Class"),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Grade a stored run's findings again, by today's rules or other scoring settings."""
     from probegym.benchmarks.runner import rescore as grade
 
-    values = parse_settings(settings, reserved=("folder", "out", "progress"))
+    values = parse_settings(settings, reserved=("folder", "out", "tasks", "progress"))
     with working("Episodes") as progress:
-        results = grade(folder, out, progress=progress, **values)
+        results = grade(folder, out, tasks=task or (), progress=progress, **values)
     _summarise(results, out, json)
 
 

@@ -36,11 +36,9 @@ def play(
     json: Json = False,
 ) -> None:
     """Play one episode, record it, and print its verdict claim by claim."""
-    import sys
 
     from probegym.benchmarks.stm.protocols import play_stm
 
-    sys.path.append("")
     with working("Episode"):
         verdict = play_stm(scenario, agent, seed, split, out).verdict()
     lines = [f"{'passed' if c.passed else 'FAILED'}  {c.name}: {c.reason}" for c in verdict.checks]

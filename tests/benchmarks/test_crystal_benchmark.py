@@ -13,7 +13,7 @@ from probegym.analysts.crystal.network import load_network
 from probegym.analysts.crystal.robust.problem import Problem
 from probegym.benchmarks.crystal import controls, studies
 from probegym.benchmarks.crystal.demo import crystal_section
-from probegym.benchmarks.episodes import digest
+from probegym.benchmarks.jobs import digest
 from probegym.cli import app
 from probegym.physics.crystal.crystal import read_crystal, write_crystals
 from probegym.physics.crystal.generator import generate_balanced

@@ -10,9 +10,9 @@ import pytest
 
 import probegym as pg
 from llm_support import KEY, fault, say, slowly, use
-from probegym.benchmarks.agents import Spec
 from probegym.benchmarks.llm.agents import named_model
 from probegym.benchmarks.llm.relay import Relay
+from probegym.benchmarks.spec import Spec
 from probegym.physics.seeds import salted
 from probegym.physics.transcript import Transcript, parts_of
 from support import perovskite

@@ -10,7 +10,7 @@ import pytest
 
 import probegym as pg
 from probegym.benchmarks.agents import Agent
-from probegym.benchmarks.episodes import Outcome
+from probegym.benchmarks.jobs import Outcome
 from probegym.benchmarks.llm import rewards
 from probegym.benchmarks.llm.imitation import export_episodes
 from probegym.benchmarks.llm.loop import LoopSettings, converse

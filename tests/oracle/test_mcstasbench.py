@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from probegym.benchmarks.agents import ROSTERS, make_agent
+from probegym.benchmarks.agents import make_agent
 from probegym.benchmarks.neutron.blind import plan
+from probegym.benchmarks.rosters import ROSTERS
 from probegym.envs.task import make_task
 from probegym.kernels.neutron.tally import Reading
 from probegym.oracle.neutron import contamination, contract, references
