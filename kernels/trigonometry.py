@@ -1,16 +1,13 @@
 """Trigonometry in float32 as polynomials, which a CPU runs some ten times faster than JAX's own."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from probegym.kernels.batching import settled
-
-Number = Any
-"""A Python number, or an array that broadcasts against the others."""
+from probegym.kernels.numerics import Number, horner
 
 _ARCTAN = (
     *(0.0028662257, -0.0161657367, 0.0429096138, -0.0752896400),
@@ -72,8 +69,4 @@ def sin_and_cos_exactly(angle: Array) -> tuple[Array, Array]:
 
 
 def _cos_of_turns(turns: Array) -> Array:
-    square = (turns - jnp.floor(turns + 0.5)) ** 2
-    value, *lower = _COSINE
-    for coefficient in lower:
-        value = value * square + coefficient
-    return jnp.asarray(value)
+    return horner(_COSINE, (turns - jnp.floor(turns + 0.5)) ** 2)

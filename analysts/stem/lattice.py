@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from probegym.kernels.stem.grid import power
+from probegym.kernels.numerics import power
 from probegym.physics.stem.measurement import TILE_PX, Findings
 
 _REACH_PX = TILE_PX // 2

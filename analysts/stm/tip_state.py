@@ -15,8 +15,8 @@ from probegym.analysts.checkpoints import finished, read_record, restore
 from probegym.analysts.stm import images
 from probegym.analysts.stm.atoms import find_atoms
 from probegym.analysts.stm.dispersion import conductance
+from probegym.kernels.numerics import Number
 from probegym.kernels.stm.tip import STATES
-from probegym.kernels.trigonometry import Number
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike
 from probegym.physics.stm.closeup import BIASES_V, LINE_S, PIXELS, PLACES_NM, SIZE_NM, Look

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, Inexact, Int
 
+from probegym.kernels.numerics import phasor
+
 
 class Bonds(eqx.Module):
     """Bond b runs from site `first[b]` of the home cell to `second[b]` of the cell `offset[b]`.
@@ -37,7 +39,7 @@ def bloch_sum(
     if fractions is not None:
         vectors = vectors + fractions[bonds.second] - fractions[bonds.first]
     angles = 2 * math.pi * jnp.tensordot(vectors, k, (1, k.ndim - 1), precision="highest")
-    phases = jax.lax.complex(jnp.cos(angles), jnp.sin(angles))
+    phases = phasor(angles)
     batch, block = k.shape[:-1], values.shape[1:]
     terms = phases.reshape(len(values), -1, 1) * values.reshape(len(values), 1, -1)
     sums = jax.ops.segment_sum(terms, bonds.first * bonds.sites + bonds.second, bonds.sites**2)

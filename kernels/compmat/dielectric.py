@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
 from probegym.kernels.compmat.phonons import THZ, ForceConstants, dynamical_matrix, modes
+from probegym.kernels.numerics import matmul
 
 CM_PER_THZ = 33.35640952
 CHARGE_CM2 = 4 * math.pi * 14.39964548 * (THZ * CM_PER_THZ) ** 2
@@ -39,7 +40,7 @@ def permittivity(
 def _response(matrix: Array, dipoles: Array, shifts: Array) -> Array:
     """zᵀ(D − s)⁻¹z for each shift s."""
     squares, vectors = modes(matrix)
-    own = jnp.matmul(vectors.T, dipoles, precision="highest")
+    own = matmul(vectors.T, dipoles)
     detuning, width = squares[None] - shifts.real[:, None], shifts.imag[:, None]
     weights, pairs = 1 / (detuning**2 + width**2), own[:, :, None] * own[:, None]
     real, imaginary = (

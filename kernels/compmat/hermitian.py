@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Complex, Float
 
 from probegym.kernels.batching import map_batches, settled
+from probegym.kernels.numerics import matmul
 
 Packed = Float[Array, "n n batch"]
 Vector = tuple[Array, Array]
@@ -25,7 +26,7 @@ def chunk_size(n: int) -> int:
     return max(1, min(512, 2**14 // n**2))
 
 
-def over_points(solve: Callable[[Array], Array], k: Float[Array, "*k axis"], n: int) -> Array:
+def over_wavevectors(solve: Callable[[Array], Array], k: Float[Array, "*k axis"], n: int) -> Array:
     """[*k, n] from `solve`, which takes a chunk [point, axis] and gives [n, point]."""
     points = k.reshape(-1, k.shape[-1])
     chunk = min(len(points), chunk_size(n))
@@ -84,7 +85,7 @@ def signed_form(
     if not _is_written_out(packed):
         shift = 2 * n**0.5 * noise * jnp.eye(n, dtype=packed.dtype)[None]
         lower = jax.lax.map(jnp.linalg.cholesky, unpack(packed) + shift)
-        whole = jnp.matmul(lower.conj().mT * signs[None, None], lower, precision="highest")
+        whole = matmul(lower.conj().mT * signs[None, None], lower)
         return pack(whole), jnp.isfinite(lower).all((1, 2))
     columns: list[Vector] = []
     for j in range(n):

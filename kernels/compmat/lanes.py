@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Complex, Float, Inexact
 
 from probegym.kernels.batching import in_turn, settled
+from probegym.kernels.numerics import matmul
 
 Stack = Float[Array, "2 row column lane"]
 WRITTEN_OUT = 24
@@ -65,7 +66,7 @@ def _inverse_jvp(primals: tuple[Stack], tangents: tuple[Stack]) -> tuple[Stack, 
 
 def _product(a: Stack, b: Stack) -> Stack:
     if a.shape[2] > WRITTEN_OUT:
-        return _stack(jnp.matmul(_matrices(a), _matrices(b), precision="highest"))
+        return _stack(matmul(_matrices(a), _matrices(b)))
     real, imaginary = (
         sum(a[part, None, :, k, None] * own[:, None, k] for k in range(a.shape[2]))
         for part, own in enumerate((b, b[::-1]))

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
+from probegym.kernels.numerics import power
+
 KELVIN_PER_CM = 1.438776877
 _FIRST_RADIATION_W_M2_CM4 = 3.741771852e-8
 """2πhc², for wavenumbers in cm⁻¹."""
@@ -38,12 +40,12 @@ def spectral_flux(
         inside = _root(bodies.real - 1 + (kz**2).real[None], abs(bodies.imag))
         trip, total = jnp.exp(2j * kz * phase), jnp.zeros_like(phase)
         for outside in (kz[None], bodies * kz[None]):
-            one, two = (outside - inside) * (outside + inside).conj() / _norm(outside + inside)
+            one, two = (outside - inside) * (outside + inside).conj() / power(outside + inside)
             if evanescent:
                 passed = 4 * one.imag * two.imag * trip.real
             else:
-                passed = (1 - _norm(one)) * (1 - _norm(two))
-            total += passed / _norm(1 - one * two * trip) if round_trips else passed
+                passed = (1 - power(one)) * (1 - power(two))
+            total += passed / power(1 - one * two * trip) if round_trips else passed
         return (total * normal * weights).sum(1)
 
     # Each medium's light line is a kink, and so the end of a stretch that is even in log k_z.
@@ -71,10 +73,6 @@ def unit_nodes(panels: int, order: int = 16) -> tuple[np.ndarray, np.ndarray]:
     nodes, weights = np.polynomial.legendre.leggauss(order)
     angles = math.pi * (np.arange(panels)[:, None] + (nodes[None] + 1) / 2).ravel() / panels
     return np.sin(angles / 2) ** 2, math.pi / 4 * np.sin(angles) * np.tile(weights, panels) / panels
-
-
-def _norm(z: Array) -> Array:
-    return z.real**2 + z.imag**2
 
 
 def _root(real: Array, imaginary: Array) -> Array:

@@ -8,6 +8,7 @@ from jaxtyping import Array, Complex, Float, Inexact
 
 from probegym.kernels.batching import in_turn
 from probegym.kernels.compmat.bonds import Bonds, bloch_sum
+from probegym.kernels.numerics import matmul
 
 THZ = 15.633304
 """ν in THz, where ω² is 1 eV/(Å² amu)."""
@@ -66,4 +67,4 @@ def modes(matrix: Inexact[Array, "n n"]) -> tuple[Array, Array]:
 def eigenvalues(matrix: Inexact[Array, "n n"]) -> Float[Array, " n"]:
     """As Rayleigh quotients, whose first derivatives stay finite where eigenvalues coincide."""
     vectors = modes(matrix)[1]
-    return (vectors.conj() * jnp.matmul(matrix, vectors, precision="highest")).real.sum(0)
+    return (vectors.conj() * matmul(matrix, vectors)).real.sum(0)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from probegym.kernels.compmat.bonds import Bonds
-from probegym.kernels.trigonometry import Number
+from probegym.kernels.numerics import Number, matmul
 
 
 class Potential(eqx.Module):
@@ -30,9 +30,7 @@ class Energy(eqx.Module):
 
     def __call__(self, positions_a: Float[Array, "atom axis"]) -> Float[Array, ""]:
         bonds = self.bonds
-        shifts = jnp.matmul(
-            bonds.offset.astype(self.cell_a.dtype), self.cell_a, precision="highest"
-        )
+        shifts = matmul(bonds.offset.astype(self.cell_a.dtype), self.cell_a)
         vectors = positions_a[bonds.second] - positions_a[bonds.first] + shifts
         return self.potential.energy(bonds, jnp.sqrt((vectors**2).sum(1)))
 

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from probegym.kernels.batching import settled
 from probegym.kernels.compmat.hermitian import eigenvalues, signed_form
+from probegym.kernels.numerics import matmul
 
 
 def signed_energies(
@@ -34,7 +35,7 @@ def signed_energies(
     terms = -2 * table * jnp.outer(roots, roots)[..., None]
     terms = terms.at[:, :, 0].add(jnp.diag(local))
     turns = sum(r.astype(k.dtype)[:, None] * own[None] for r, own in zip(offsets.T, k, strict=True))
-    packed = jnp.matmul(terms.reshape(sites**2, -1), _cas(jnp.asarray(turns)), precision="highest")
+    packed = matmul(terms.reshape(sites**2, -1), _cas(jnp.asarray(turns)))
     size = jax.lax.stop_gradient(abs(terms).sum((1, 2)).max() + abs(local).max())
     info = np.finfo(k.dtype)
     noise = jnp.maximum(info.eps * size, info.eps**4)

@@ -15,9 +15,8 @@ import numpy as np
 from jaxtyping import Array, Complex, Float, Inexact
 
 from probegym.kernels.compmat.bonds import Bonds, bloch_sum
-from probegym.kernels.compmat.hermitian import eigenvalues, over_points, pack
-
-_product = functools.partial(jnp.matmul, precision="highest")
+from probegym.kernels.compmat.hermitian import eigenvalues, over_wavevectors, pack
+from probegym.kernels.numerics import matmul
 
 
 class TightBinding(eqx.Module):
@@ -32,7 +31,9 @@ class TightBinding(eqx.Module):
 
 
 def bands(model: TightBinding, k: Float[Array, "*k axis"]) -> Float[Array, "*k site"]:
-    return over_points(lambda own: eigenvalues(pack(model.hamiltonian(own))), k, model.bonds.sites)
+    return over_wavevectors(
+        lambda own: eigenvalues(pack(model.hamiltonian(own))), k, model.bonds.sites
+    )
 
 
 def berry_phase(
@@ -77,7 +78,7 @@ def hall_conductivity(
         slopes = (
             jax.jvp(model.hamiltonian, (k,), (jnp.zeros_like(k).at[:, i].set(1),)) for i in (0, 1)
         )
-        x, y = (_product(states.conj().mT, _product(slope, states)) for _, slope in slopes)
+        x, y = (matmul(states.conj().mT, matmul(slope, states)) for _, slope in slopes)
         gaps = energies[:, :, None] - energies[:, None]
         apart = abs(gaps) > _rounding(energies)
         pairs = jnp.where(apart, (x * y.mT).imag / jnp.where(apart, gaps, 1) ** 2, 0)
@@ -109,7 +110,7 @@ def _shifted(model: TightBinding, states: Array, axis: int) -> Array:
 
 def _links(left: Array, right: Array) -> Array:
     """The phase factor of each det⟨left|right⟩."""
-    overlaps = _product(left.conj().mT, right)
+    overlaps = matmul(left.conj().mT, right)
     if overlaps.shape[-1] == 1:
         return jnp.asarray(overlaps[..., 0, 0] / abs(overlaps[..., 0, 0]))
     links = jax.lax.map(jnp.linalg.det, overlaps.reshape(-1, *overlaps.shape[-2:]))
@@ -134,5 +135,5 @@ def _parallel(
     """Only mixing with empty states changes a Berry phase, so filled bands may be degenerate."""
     energies, states = jnp.linalg.eigh(primals[0])
     full, empty = _filled_states(*primals, filled), states[:, filled:]
-    mixing = _product(empty.conj().T, _product(tangents[0], full))
-    return full, _product(empty, mixing / (energies[None, :filled] - energies[filled:, None]))
+    mixing = matmul(empty.conj().T, matmul(tangents[0], full))
+    return full, matmul(empty, mixing / (energies[None, :filled] - energies[filled:, None]))

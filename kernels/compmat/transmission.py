@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Inexact, Int
 from probegym.kernels.batching import any_member, settled
 from probegym.kernels.compmat import lanes
 from probegym.kernels.compmat.lanes import Stack, adjoint, inverse, product, repeated
+from probegym.kernels.numerics import matmul
 
 KELVIN_PER_THZ = 47.99243073
 """h/k_B."""
@@ -112,11 +113,7 @@ def conductance(
     """G = ∫ hν (∂n/∂T) Ξ dν in W/K, by the given quadrature; n is the Bose function."""
     x = KELVIN_PER_THZ * jnp.tensordot(1 / temperature_k, frequencies_thz, 0)
     capacity = jnp.exp(-x) * (x / jnp.expm1(-x)) ** 2
-    return (
-        _BOLTZMANN_J_K
-        * 1e12
-        * jnp.matmul(capacity, weights_thz * transmissions, precision="highest")
-    )
+    return _BOLTZMANN_J_K * 1e12 * matmul(capacity, weights_thz * transmissions)
 
 
 def _separable(lead: Lead, frequencies: Array) -> tuple[Stack, Stack, Array]:
@@ -177,4 +174,4 @@ def _sandwich(outer: Stack, inner: Stack) -> Stack:
 def _trace(a: Stack, b: Stack) -> Array:
     """Tr(AB) for Hermitian A and B."""
     terms = (a * b).reshape(-1, a.shape[-1])
-    return jnp.matmul(jnp.ones(len(terms), a.dtype), terms, precision="highest")
+    return matmul(jnp.ones(len(terms), a.dtype), terms)

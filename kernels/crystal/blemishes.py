@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from probegym.kernels.crystal.projection import project
+from probegym.kernels.numerics import matmul
 
 
 def blurred(image: Float[Array, "y x 3"], sigma_px: Array) -> Float[Array, "y x 3"]:
@@ -13,7 +13,7 @@ def blurred(image: Float[Array, "y x 3"], sigma_px: Array) -> Float[Array, "y x 
     apart = (places[:, None] - places[None]) / jnp.maximum(sigma_px, 1e-3)
     weights = jax.nn.softmax(-(apart**2) / 2, axis=0)
     for _ in range(2):
-        image = project(jnp.moveaxis(image, 0, -1), weights).swapaxes(1, 2)
+        image = matmul(jnp.moveaxis(image, 0, -1), weights).swapaxes(1, 2)
     return image
 
 

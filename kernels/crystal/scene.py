@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from probegym.kernels.crystal.projection import project
 from probegym.kernels.crystal.raster import Marks
+from probegym.kernels.numerics import matmul
 
 SIZE = 768
 COPIES = np.array(list(itertools.product((0, 1), repeat=3)))
@@ -39,7 +40,7 @@ class Scene(eqx.Module):
 
 def marks(scene: Scene, camera: Float[Array, "3 3"], size: int) -> Marks:
     """What a camera sees, far to near. The frame holds all discs and the box, with a margin."""
-    shifts = project(jnp.asarray(COPIES, scene.cell_a.dtype), scene.cell_a)
+    shifts = matmul(jnp.asarray(COPIES, scene.cell_a.dtype), scene.cell_a)
     atoms = (shifts[:, None] + scene.positions_a[None]).reshape(-1, 3)
     radii = jnp.tile(scene.radii_a, 8)
     middles, halves, drawn = _dashes(scene, atoms, radii)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from probegym.kernels.batching import settled
-from probegym.kernels.neutron.rays import Number
+from probegym.kernels.numerics import Number
 
 _FRINGE_DENSITY = 0.15
 

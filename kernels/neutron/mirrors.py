@@ -10,7 +10,6 @@ from jaxtyping import Array
 from probegym.kernels.batching import any_member, select
 from probegym.kernels.neutron.rays import (
     K_TO_V,
-    Number,
     Rays,
     Vector,
     along,
@@ -19,6 +18,7 @@ from probegym.kernels.neutron.rays import (
     leaving_time,
     scaled,
 )
+from probegym.kernels.numerics import Number
 
 _GRAZING = 1e-6
 """The least angle at which a ray leaves a wall. At zero it could never get along a curved one."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from probegym.kernels.trigonometry import Number as Number
+from probegym.kernels.numerics import Number
 
 K_TO_V = 629.622368
 """Speed in m/s for a wave number of 1/Å."""

@@ -1,12 +1,13 @@
 """Scattering by dilute spheres and by mosaic crystals."""
 
-import math
-
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from probegym.kernels.neutron.rays import K_TO_V, Number, Vector, along, cross, dot, scaled
+from probegym.kernels.neutron.rays import K_TO_V, Vector, along, cross, dot, scaled
+from probegym.kernels.numerics import FWHM_PER_SIGMA, Number
 from probegym.kernels.trigonometry import arctan2, sin_and_cos
+
+FWHM_TO_RMS = 1 / FWHM_PER_SIGMA
 
 
 def sphere_form(x: Array) -> Array:
@@ -63,6 +64,3 @@ def maxwellian(wavelength: Array, kelvin: Number) -> Array:
     """The flux per Å of a moderator, 2a² exp(−a/λ²)/λ⁵ with a = 949 K·Å²/T; its integral is 1."""
     ratio = 949.0 / kelvin / wavelength**2
     return 2 * ratio**2 * jnp.exp(-ratio) / wavelength  # type: ignore[no-any-return]
-
-
-FWHM_TO_RMS = 1 / math.sqrt(8 * math.log(2))

@@ -11,7 +11,8 @@ from jaxtyping import Array
 
 from probegym.kernels.batching import any_member, select, settled
 from probegym.kernels.neutron.mirrors import Coating, power, reflectivity, times
-from probegym.kernels.neutron.rays import Number, Rays, fly
+from probegym.kernels.neutron.rays import Rays, fly
+from probegym.kernels.numerics import Number
 from probegym.kernels.trigonometry import arctan2, cos, sin, sinc
 
 

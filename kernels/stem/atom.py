@@ -15,7 +15,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
-from probegym.kernels.stem.grid import EXACT, Grid, fft_indices, phasor, power
+from probegym.kernels.numerics import matmul, phasor, power
+from probegym.kernels.stem.grid import Grid, fft_indices
 from probegym.kernels.stem.optics import (
     Probe,
     annular_detectors,
@@ -145,4 +146,4 @@ def _spectrum(profile: Float[Array, "ay ax"], atom_grid: Grid, grid: Grid) -> Ar
             grid.frequencies(half=True), atom_grid.shape[::-1], atom_grid.pixel_a, strict=True
         )
     )
-    return jnp.matmul(along_y, jnp.matmul(profile, along_x.T, precision=EXACT), precision=EXACT)
+    return matmul(along_y, matmul(profile, along_x.T))

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from probegym.kernels.stem.grid import EXACT
+from probegym.kernels.numerics import matmul
 from probegym.kernels.stem.render import cubic_weight
 
 
@@ -15,7 +15,7 @@ def blur_matrix(sigma_px: Array | float, size: int = 128) -> Float[Array, "size 
 
 
 def blurred(image: Float[Array, "y x"], blur: Float[Array, "x x"]) -> Float[Array, "y x"]:
-    return jnp.matmul(blur, jnp.matmul(image, blur.T, precision=EXACT), precision=EXACT)
+    return matmul(blur, matmul(image, blur.T))
 
 
 def shift_rows(

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
-EXACT = jax.lax.Precision.HIGHEST
-"""Precision of every matrix product that carries physics; a GPU's default is TF32."""
+from probegym.kernels.numerics import safe_sqrt
 
 
 class Grid(eqx.Module):
@@ -52,21 +51,6 @@ class Grid(eqx.Module):
 def fft_indices(n: int) -> np.ndarray:
     """0, 1, ..., -2, -1: the integer frequencies of an n-point transform."""
     return np.fft.ifftshift(np.arange(n) - n // 2)
-
-
-def safe_sqrt(x: Array) -> Array:
-    """√x with gradient 0, not infinity, at x ≤ 0."""
-    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
-
-
-def phasor(radians: Array) -> Array:
-    """exp(i·radians) for a real argument."""
-    return jax.lax.complex(jnp.cos(radians), jnp.sin(radians))
-
-
-def power(wave: Array) -> Array:
-    """|wave|², differentiable at zero."""
-    return wave.real**2 + wave.imag**2
 
 
 def crop_spectrum(

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, Int
 
 from probegym.kernels.batching import map_batches
-from probegym.kernels.stem.grid import EXACT, Grid, crop_spectrum, phasor, power
+from probegym.kernels.numerics import matmul, phasor, power
+from probegym.kernels.stem.grid import Grid, crop_spectrum
 from probegym.kernels.stem.optics import band_mask, propagators
 
 
@@ -55,7 +56,7 @@ class Window(eqx.Module):
         """Detector signals and the diffraction pattern, with k = 0 at index shape // 2."""
         flat = self.detectors.reshape(len(self.detectors), -1)
         pattern = power(crop_spectrum(spectrum, self.pattern_shape))
-        signals = jnp.matmul(flat, power(spectrum).ravel(), precision=EXACT)
+        signals = matmul(flat, power(spectrum).ravel())
         return Readout(signals, jnp.fft.fftshift(pattern))
 
 

@@ -6,7 +6,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
-from probegym.kernels.stem.grid import Grid, phasor
+from probegym.kernels.numerics import phasor
+from probegym.kernels.stem.grid import Grid
 
 _REST_ENERGY_KEV = 510.99895
 _HC_KEV_A = 12.3984198

@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
-from probegym.kernels.stem.grid import EXACT, Grid, crop_spectrum, phasor
+from probegym.kernels.numerics import matmul, phasor
+from probegym.kernels.stem.grid import Grid, crop_spectrum
 from probegym.kernels.stem.optics import band_mask
 
 
@@ -29,7 +30,7 @@ def superpose(
     x, y = layer.positions_a[..., 0], layer.positions_a[..., 1]
     along_x = phasor(-2 * jnp.pi * x[:, :, None] * kx[None])
     along_y = phasor(-2 * jnp.pi * ky[None] * y[:, None, :]) * layer.weights[:, None, :]
-    structure = jnp.matmul(along_y, along_x, precision=EXACT)
+    structure = matmul(along_y, along_x)
     spectrum = sum(table * factor[None] for table, factor in zip(spectra, structure, strict=True))
     return jnp.fft.irfft2(spectrum, s=grid.shape) / jnp.prod(grid.pixel_a)
 

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, Int
 
 from probegym.kernels.batching import map_batches
-from probegym.kernels.stem.grid import Grid, crop_spectrum, phasor
+from probegym.kernels.numerics import phasor
+from probegym.kernels.stem.grid import Grid, crop_spectrum
 from probegym.kernels.stem.multislice import Readout, Stack, Window, propagate
 from probegym.kernels.stem.optics import propagators
 

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, Int
 
-from probegym.kernels.stem.grid import EXACT, phasor
+from probegym.kernels.numerics import matmul, phasor
 
 
 class LatticeImage(eqx.Module):
@@ -46,9 +46,9 @@ def render_lattice(
     """The perfect crystal at a grid of points."""
     along_x = phasor(2 * jnp.pi * jnp.outer(lattice.gx_per_a, xs_a))
     along_y = phasor(2 * jnp.pi * jnp.outer(ys_a, lattice.gy_per_a))
-    rows = jnp.matmul(along_y, lattice.coefficients, precision=EXACT)
+    rows = matmul(along_y, lattice.coefficients)
     left, right = jnp.hstack([rows.real, -rows.imag]), jnp.vstack([along_x.real, along_x.imag])
-    return jnp.matmul(left, right, precision=EXACT)
+    return matmul(left, right)
 
 
 def render_stamps(
@@ -86,7 +86,7 @@ def render_modulation(
     (i, along_x), (j, along_y) = along(0, stamps.along_x, xs_a), along(1, stamps.along_y, ys_a)
     size = (*modulation.reach[::-1], sites)
     amounts = jax.lax.dynamic_slice(modulation.amounts, (j, i, jnp.int32(0)), size)
-    rows = jnp.matmul(amounts.transpose(2, 0, 1).astype(xs_a.dtype), along_x, precision=EXACT)
+    rows = matmul(amounts.transpose(2, 0, 1).astype(xs_a.dtype), along_x)
     return _summed(along_y.reshape(-1, len(ys_a)), rows.reshape(-1, len(xs_a)))
 
 
@@ -98,8 +98,8 @@ def interpolate(
     def weights(points: Array, count: int) -> Array:
         return cubic_weight(points[:, None] - jnp.arange(count, dtype=points.dtype)[None])
 
-    rows = jnp.matmul(weights(ys_px, image.shape[0]), image, precision=EXACT)
-    return jnp.matmul(rows, weights(xs_px, image.shape[1]).T, precision=EXACT)
+    rows = matmul(weights(ys_px, image.shape[0]), image)
+    return matmul(rows, weights(xs_px, image.shape[1]).T)
 
 
 def cubic_weight(offset_px: Array) -> Array:
@@ -115,14 +115,13 @@ def _factors(
     k = jnp.pi * jnp.arange(table.shape[2], dtype=points_a.dtype) / radius_a
     shifted = table * phasor(-centres_a[:, None, None] * k[None, None])
     waves = phasor(jnp.outer(k, points_a))
-    values = jnp.matmul(
+    values = matmul(
         jnp.concatenate([shifted.real, -shifted.imag], axis=2).reshape(-1, 2 * len(k)),
         jnp.concatenate([waves.real, waves.imag]),
-        precision=EXACT,
     ).reshape(*table.shape[:2], -1)
     return jnp.where(abs(points_a[None, None] - centres_a[:, None, None]) < radius_a, values, 0)
 
 
 def _summed(along_y: Float[Array, "... y"], along_x: Float[Array, "... x"]) -> Float[Array, "y x"]:
     left, right = (factor.reshape(-1, factor.shape[-1]) for factor in (along_y, along_x))
-    return jnp.matmul(left.T, right, precision=EXACT)
+    return matmul(left.T, right)

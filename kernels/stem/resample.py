@@ -9,9 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from probegym.kernels.stem.grid import EXACT
-
-FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
+from probegym.kernels.numerics import FWHM_PER_SIGMA, matmul
 
 
 class Interpolator(eqx.Module):
@@ -41,8 +39,7 @@ class Interpolator(eqx.Module):
         nodes_a = jnp.arange(self.count, dtype=dtype) * self.step_a
         at_points, at_nodes = (2 * jnp.pi * jnp.outer(x, k) for x in (self.points_a, nodes_a))
         weights = sum(
-            jnp.matmul(wave(at_points) * gain[None], wave(at_nodes).T, precision=EXACT)
-            for wave in (jnp.cos, jnp.sin)
+            matmul(wave(at_points) * gain[None], wave(at_nodes).T) for wave in (jnp.cos, jnp.sin)
         )
         return weights / jnp.sum(weights, axis=1, keepdims=True)
 
@@ -57,7 +54,7 @@ def resample(
         if interpolator is not None:
             weights = interpolator.matrix(source_fwhm_a)
             samples = jnp.moveaxis(
-                jnp.tensordot(weights, samples, (1, axis), precision=EXACT), 0, axis
+                jnp.tensordot(weights, samples, (1, axis), precision="highest"), 0, axis
             )
     # Rounding and the finite filter can leave an empty pixel a hair below zero.
     return jnp.maximum(samples, 0)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from probegym.kernels.trigonometry import Number
+from probegym.kernels.numerics import Number, safe_sqrt
 
 PN_NM_PER_MEV = 0.1602176634
 CONTACT_NM, ATOM_WIDTH_NM = 0.02, 0.15
@@ -111,9 +111,8 @@ def sader_jarvis(z_nm: Float[Array, " z"], shift_hz: Float[Array, " z"], sensor:
     slopes = jnp.diff(omega) / jnp.diff(z_nm)
 
     def at(z: Array) -> Array:
-        above = z_nm > z
-        s = jnp.where(above, z_nm - z, 0)
-        root = jnp.where(above, jnp.sqrt(jnp.where(above, s, 1)), 0)
+        s = jnp.where(z_nm > z, z_nm - z, 0)
+        root = safe_sqrt(s)
         start = omega[:-1] + slopes * (z - z_nm[:-1])
         plain = start * jnp.diff(s) + slopes * jnp.diff(s**2) / 2
         singular = 2 * start * jnp.diff(root) + 2 / 3 * slopes * jnp.diff(s * root)

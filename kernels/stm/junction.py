@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.polynomial import legendre
 
+from probegym.kernels.numerics import Number
 from probegym.kernels.stm import surface_state
 from probegym.kernels.stm import tip as tips
 from probegym.kernels.stm.surface_state import ROOT_2M, Band
 from probegym.kernels.stm.tip import Tip
-from probegym.kernels.trigonometry import Number
 
 CONDUCTANCE_NA_PER_V = 1e4
 """G, which is 10 µS."""

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from probegym.kernels.numerics import Number
 from probegym.kernels.stm.surface import Points, Terrain, terrace
 from probegym.kernels.stm.tip import BLUNT_NM, UNSTABLE_RATE, Tip
-from probegym.kernels.trigonometry import Number
 
 STRIDE_NM = 0.05
 """The tip's path is walked in steps of at most this."""

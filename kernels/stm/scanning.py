@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from probegym.kernels.batching import when
+from probegym.kernels.numerics import Number
 from probegym.kernels.stm import waves
 from probegym.kernels.stm.junction import Junction, Window
 from probegym.kernels.stm.surface import Blur, Points, Surface, heights
 from probegym.kernels.stm.surface_state import Band
-from probegym.kernels.trigonometry import Number
 
 
 class Loop(NamedTuple):

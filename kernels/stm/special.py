@@ -1,4 +1,4 @@
-"""Bessel, Hankel and Struve functions of order zero, for x > 0.
+"""Bessel and Struve functions of order zero, for x > 0.
 
 Below x = 3 they are polynomials in x², and above it a modulus and a phase in 1/x. The polynomials
 are fitted here, to the power series and to the Laplace integrals (DLMF 10.8.2, 11.2.1, 11.5.2 and
@@ -18,6 +18,7 @@ from jaxtyping import Array
 from numpy.polynomial import chebyshev, hermite, laguerre
 
 from probegym.kernels import trigonometry
+from probegym.kernels.numerics import horner
 
 _JOIN = 3.0
 _DEGREES = {4: (5, 4), 8: (13, 26)}
@@ -35,11 +36,6 @@ def bessel(x: Array) -> tuple[Array, Array]:
     return jnp.where(x < _JOIN, j, modulus * cos), jnp.where(x < _JOIN, y, modulus * sin)
 
 
-def hankel(x: Array) -> Array:
-    """H₀⁽¹⁾(x) = J₀(x) + iY₀(x)."""
-    return jax.lax.complex(*bessel(x))
-
-
 def struve(x: Array) -> Array:
     """Struve's H₀(x)."""
     near, far = jnp.minimum(x, _JOIN), jnp.maximum(x, _JOIN)
@@ -50,11 +46,7 @@ def struve(x: Array) -> Array:
 def _polynomial(name: str, of: Array) -> Array:
     """Of x² below the join, and of 1/x above it."""
     place = of * (2 / _JOIN**2 if name in _SERIES else 2 * _JOIN) - 1
-    coefficients = _coefficients(name, of.dtype.itemsize)
-    value: Any = coefficients[0]
-    for coefficient in coefficients[1:]:
-        value = value * place + coefficient
-    return jnp.asarray(value)
+    return horner(_coefficients(name, of.dtype.itemsize), place)
 
 
 @functools.cache

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from probegym.kernels.batching import settled, sum_wanted
-from probegym.kernels.trigonometry import Number, sin_and_cos_exactly
+from probegym.kernels.numerics import Number
+from probegym.kernels.trigonometry import sin_and_cos_exactly
 
 Points = Float[Array, "point 2"]
 _REACH = 4.5

@@ -14,15 +14,14 @@ from jax.scipy import linalg
 from jaxtyping import Array, Bool, Complex, Float
 
 from probegym.kernels.batching import in_turn
+from probegym.kernels.numerics import Number, matmul
 from probegym.kernels.stm.special import bessel, struve
-from probegym.kernels.trigonometry import Number
 
 ROOT_2M = 5.123
 """√(2mₑ)/ħ in 1/(nm √eV)."""
 NEAREST_NM = 0.3
 """The tip is never taken to be closer to a scatterer."""
 _BOLTZMANN_EV = 8.617333e-5
-_HIGHEST = jax.lax.Precision.HIGHEST
 
 
 class Band(eqx.Module):
@@ -127,7 +126,7 @@ def quadratic_form(
     matrix, overlap, strengths = _system(band, own, atoms_nm, present)
     # Given all columns at once, OpenBLAS would start threads that then spin on the other cores.
     t = jax.vmap(functools.partial(_solve, matrix), out_axes=1)(jnp.diag(strengths))
-    both = jnp.matmul(t.conj().T, jnp.matmul(overlap, t, precision=_HIGHEST), precision=_HIGHEST)
+    both = matmul(t.conj().T, matmul(overlap, t))
     return own.open * jnp.stack([both.real + 2 * t.real, -2 * (both.imag + t.imag), both.real])
 
 
@@ -139,13 +138,12 @@ def at_points(
 ) -> Float[Array, "energy point"]:
     """S from each energy's `quadratic_form`. A CPU is fastest with some 256 points at a time."""
     distances, count = _distances(atoms_nm, points_nm), len(atoms_nm)
-    times = functools.partial(jnp.matmul, precision=_HIGHEST)
 
     def one(energy: tuple[Wave, Array]) -> Array:
         own, form = energy
         j, y = _damped(own, distances)
-        b, c = jnp.split(times(form[1:].reshape(-1, count), y), 2)
-        terms = j * (times(form[0], j) + b) + y * c
+        b, c = jnp.split(matmul(form[1:].reshape(-1, count), y), 2)
+        terms = j * (matmul(form[0], j) + b) + y * c
         # XLA is slow at a sum along the first axis, unless it is written out.
         for parts in (6, 4, 2, 2, 2, 2):
             terms = sum(jnp.split(terms, parts)) if len(terms) % parts == 0 else terms  # type: ignore[assignment]
@@ -163,7 +161,7 @@ def _solve(matrix: Array, right: Array) -> Array:
         one = in_turn(lambda lu, own: linalg.lu_solve(lu, own, trans=transposed))
         return lambda _, own: one(factors, own)
 
-    product = functools.partial(jnp.matmul, matrix, precision=_HIGHEST)
+    product = functools.partial(matmul, matrix)
     return jnp.asarray(jax.lax.custom_linear_solve(product, right, solver(0), solver(1)))
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from probegym.kernels.batching import select
-from probegym.kernels.trigonometry import Number
+from probegym.kernels.numerics import Number
 
 STATES = ("good", "blunt", "double", "unstable", "dirty")
 APEXES, LUCK = 4, 24

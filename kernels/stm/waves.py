@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from probegym.kernels.batching import map_batches, sum_wanted
+from probegym.kernels.numerics import matmul
 from probegym.kernels.stm import surface_state
 from probegym.kernels.stm.junction import Window
 from probegym.kernels.stm.surface import Points, Terrain, near, terrace
@@ -98,7 +99,7 @@ def summed(
     if (cluster := scatterers.cluster) is None:
         return total
     found = among_atoms(band, window.energies_ev, cluster[:, :2], cluster[:, 2] > 0, points)
-    return total + jnp.matmul(window.weights, found, precision="highest")
+    return total + matmul(window.weights, found)
 
 
 def among_atoms(

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from probegym.kernels.neighbours import find_within
+from probegym.kernels.numerics import matmul
 from probegym.kernels.stem.render import render_stamps
 from probegym.physics.executor import chunk_jit
 from probegym.physics.stem.measurement import TILE_PX, Findings, Frame
@@ -27,7 +28,8 @@ def ideal_findings(world: CrystalWorld, frame: Frame, rate: float) -> Findings:
     dual = np.linalg.inv(cell)
     reach = np.ceil(5 * TILE_PX * field.pixel_nm * abs(dual).sum(axis=0)).astype(int) + 1
     cells = np.indices(tuple(2 * reach + 1)).reshape(2, -1).T - reach
-    corner_a = world.origin_a + jnp.floor((10 * frame.centre_nm - world.origin_a) @ dual) @ cell
+    under = jnp.floor(matmul(10 * frame.centre_nm - world.origin_a, dual))
+    corner_a = world.origin_a + matmul(under, cell)
     offsets_a = (cells @ cell)[:, None] + responses.hosts.positions_a
     sites_nm = (corner_a[None] + offsets_a.reshape(-1, 2).astype(np.float32)) / 10
     hosts = np.tile(np.arange(len(responses.hosts.numbers)), len(cells))

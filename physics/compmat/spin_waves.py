@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from probegym.kernels.batching import map_batches
 from probegym.kernels.compmat.bonds import Bonds
-from probegym.kernels.compmat.hermitian import ALWAYS_WRITTEN_OUT, chunk_size, over_points
+from probegym.kernels.compmat.hermitian import ALWAYS_WRITTEN_OUT, chunk_size, over_wavevectors
 from probegym.kernels.compmat.spin_waves import by_size, signed_energies
 from probegym.physics.compmat.bonds import bond_rows, wavevectors
 from probegym.physics.compmat.magnets import checked_magnet
@@ -58,7 +58,7 @@ def _solve(
             found = signed_energies(table, offsets, spins.astype(dtype), own.T)
             return found if signed else by_size(found)
 
-        return over_points(solve, k.astype(dtype), sites)
+        return over_wavevectors(solve, k.astype(dtype), sites)
 
     together = chunk_size(sites) // math.prod(k.shape[:-1]) if sites <= ALWAYS_WRITTEN_OUT else 1
     found = map_batches(solve_set, sets, min(len(sets), together))

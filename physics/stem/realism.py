@@ -9,8 +9,8 @@ import numpy as np
 import pydantic
 from jaxtyping import Array, Float
 
+from probegym.kernels.numerics import matmul
 from probegym.kernels.stem.filters import blur_matrix, blurred, shift_rows
-from probegym.kernels.stem.grid import EXACT
 from probegym.physics.seeds import fold
 from probegym.physics.settings import Settings
 from probegym.physics.stem.measurement import TILE_PX, Frame
@@ -64,7 +64,7 @@ class Exposures(eqx.Module):
         """The dose so far at each pixel of a tile."""
         at = centre_nm[:, None] + tile_offsets(pixel_nm)[None] + pixel_nm / 2
         x, y = (abs(at[k][:, None] - self.rows[None, :, k]) < self.rows[None, :, 2] for k in (0, 1))
-        return jnp.matmul(y * self.rows[None, :, 3], x.T.astype(at.dtype), precision=EXACT)
+        return matmul(y * self.rows[None, :, 3], x.T.astype(at.dtype))
 
     def reach(self, centres_nm: Array, radii_nm: Array) -> Array:
         """Whether the beam has met each disc."""

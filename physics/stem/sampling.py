@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.fft import next_fast_len
 
+from probegym.kernels.numerics import FWHM_PER_SIGMA
 from probegym.kernels.stem.optics import BAND_TAPER, wavelength_a
-from probegym.kernels.stem.resample import FWHM_PER_SIGMA, Interpolator
+from probegym.kernels.stem.resample import Interpolator
 from probegym.physics.errors import InputError
 from probegym.physics.stem.microscope import Microscope, Numerics, Scan
 from probegym.physics.stem.specimen import Specimen

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from probegym.kernels.numerics import Number
 from probegym.kernels.stm import junction as junctions
 from probegym.kernels.stm import scanning, surface_state
 from probegym.kernels.stm.junction import Junction
 from probegym.kernels.stm.surface import Surface, Terrain
 from probegym.kernels.stm.surface_state import Band
 from probegym.kernels.stm.tip import Tip
-from probegym.kernels.trigonometry import Number
 from probegym.physics.seeds import fold
 from probegym.physics.stm.channels import SLOPE_NOISE, Z_NOISE_NM
 from probegym.physics.stm.scenario import MATERIALS

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 import probegym as pg
+from probegym.kernels.numerics import power
 from probegym.kernels.stem.atom import Atom, lobato, transmission_spectra
-from probegym.kernels.stem.grid import Grid, power
+from probegym.kernels.stem.grid import Grid
 from probegym.kernels.stem.optics import (
     annular_detectors,
     probe_spectrum,

@@ -38,7 +38,7 @@ def test_bessel_hankel_and_struve_agree_with_scipy(dtype, bound):
     x = np.concatenate([np.geomspace(1e-3, 3, 500), np.linspace(3, 1500, 5000)]).astype(dtype)
     exact = x.astype(float)
     with jax.enable_x64(dtype == "f8"):
-        hankel, struve = jax.jit(lambda x: (ours.hankel(x), ours.struve(x)))(x)
+        hankel, struve = jax.jit(lambda x: (jax.lax.complex(*ours.bessel(x)), ours.struve(x)))(x)
     assert struve.dtype == dtype
     # A float's own rounding moves the phase by x·ε.
     slack = bound + 2 * np.finfo(dtype).eps * np.sqrt(exact)

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from probegym.kernels.neutron.aiming import Window, open_phase
-from probegym.kernels.neutron.rays import LAMBDA_V, Number, Rays, scaled, to_plane
+from probegym.kernels.neutron.rays import LAMBDA_V, Rays, scaled, to_plane
+from probegym.kernels.numerics import Number
 from probegym.kernels.trigonometry import arctan2
 from probegym.physics.neutron.components.base import Acted, Draw, Part, Rule, centred, disc, is_open
 from probegym.physics.neutron.components.sources import normal

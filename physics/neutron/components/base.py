@@ -9,7 +9,8 @@ from jaxtyping import Array
 
 from probegym.kernels.neutron.aiming import Funnel, Window
 from probegym.kernels.neutron.mirrors import Coating
-from probegym.kernels.neutron.rays import Number, Rays, Vector
+from probegym.kernels.neutron.rays import Rays, Vector
+from probegym.kernels.numerics import Number
 from probegym.physics.neutron.arithmetic import library
 
 Rule = tuple[Any, str]

@@ -11,7 +11,8 @@ from jaxtyping import Array
 from probegym.kernels.neutron import mirrors, unfolding
 from probegym.kernels.neutron.aiming import Funnel, Window
 from probegym.kernels.neutron.mirrors import Coating
-from probegym.kernels.neutron.rays import K_TO_V, Number, Rays, Vector, along, fly, to_plane
+from probegym.kernels.neutron.rays import K_TO_V, Rays, Vector, along, fly, to_plane
+from probegym.kernels.numerics import Number
 from probegym.kernels.trigonometry import arctan2
 from probegym.physics.neutron.arithmetic import library
 from probegym.physics.neutron.components.base import Acted, Draw, Part, Rule, centred

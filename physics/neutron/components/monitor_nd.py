@@ -10,14 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from probegym.kernels.neutron.aiming import Window
-from probegym.kernels.neutron.rays import (
-    K_TO_V,
-    Number,
-    Rays,
-    fly,
-    round_times,
-    to_plane,
-)
+from probegym.kernels.neutron.rays import K_TO_V, Rays, fly, round_times, to_plane
+from probegym.kernels.numerics import Number
 from probegym.kernels.trigonometry import arctan2
 from probegym.physics.errors import InputError
 from probegym.physics.neutron.arithmetic import ENGINE_HINT

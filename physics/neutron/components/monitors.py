@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from probegym.kernels.neutron.aiming import Window
-from probegym.kernels.neutron.rays import LAMBDA_V, V2_TO_MEV, Number, Rays, to_plane
+from probegym.kernels.neutron.rays import LAMBDA_V, V2_TO_MEV, Rays, to_plane
+from probegym.kernels.numerics import Number
 from probegym.kernels.trigonometry import arctan2
 from probegym.physics.neutron.components.base import Part, Rule, is_open
 

@@ -11,7 +11,6 @@ from probegym.kernels.batching import settled
 from probegym.kernels.neutron.aiming import Window, peaked
 from probegym.kernels.neutron.rays import (
     K_TO_V,
-    Number,
     Rays,
     Vector,
     along,
@@ -27,6 +26,7 @@ from probegym.kernels.neutron.scattering import (
     sphere_form,
     sphere_total,
 )
+from probegym.kernels.numerics import Number
 from probegym.physics.neutron.arithmetic import ENGINE_HINT
 from probegym.physics.neutron.components.base import Acted, Draw, Part, Rule, centred, is_open
 from probegym.physics.neutron.components.sources import normal

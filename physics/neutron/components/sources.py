@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array
 
 from probegym.kernels.neutron.aiming import Funnel, Window, lines
-from probegym.kernels.neutron.rays import LAMBDA_V, V2_TO_MEV, Number, Rays, Vector, scaled
+from probegym.kernels.neutron.rays import LAMBDA_V, V2_TO_MEV, Rays, Vector, scaled
 from probegym.kernels.neutron.scattering import FWHM_TO_RMS, maxwellian
+from probegym.kernels.numerics import Number
 from probegym.physics.neutron.arithmetic import ENGINE_HINT, library
 from probegym.physics.neutron.components.base import Draw, Part, Rule, centred, disc, is_open
 

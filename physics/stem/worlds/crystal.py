@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.spatial import KDTree
 from scipy.special import pdtrc
 
+from probegym.kernels.numerics import matmul
 from probegym.kernels.stem.render import (
     LatticeImage,
     Modulation,
@@ -80,7 +81,9 @@ class CrystalWorld(SimulatedWorld):
         image = jnp.full((side, side), responses.mean, jnp.float32)
         if self.modulation is not None and responses.phases is not None:
             cell_a, signals_a2 = self.modulation.cell_a, responses.phases.signals_a2
-            added = self.modulation.amounts.astype(jnp.float32) @ signals_a2.astype(np.float32)
+            added = matmul(
+                self.modulation.amounts.astype(jnp.float32), signals_a2.astype(np.float32)
+            )
             at_a = (jnp.arange(side) + 0.5) * pixel_a
             i, j = (((at_a - self.origin_a[k]) // cell_a[k]).astype(jnp.int32) for k in (0, 1))
             image += added[j][:, i] / cell_a.prod()
