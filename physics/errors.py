@@ -4,18 +4,25 @@ import importlib.util
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_MOST_LISTED, _NEAREST = 60, 6
+
 
 class InputError(ValueError):
     """Input that cannot be honoured. The message names the cause and the cure."""
 
 
-def unknown_name(what: str, name: str, valid: Iterable[str]) -> InputError:
-    """The refusal of a misspelt name, with the nearest valid one."""
+def unknown_name(what: str, name: object, valid: Iterable[str]) -> InputError:
+    """The refusal of a misspelt name, with the nearest valid one and, unless many, all of them."""
     choices = sorted(valid)
-    spelling = {choice.lower(): choice for choice in choices}
-    nearest = get_close_matches(name.lower(), spelling, n=1)
-    hint = f"Did you mean {spelling[nearest[0]]!r}? " if nearest else ""
-    return InputError(f"Unknown {what} {name!r}. {hint}Choose from: {', '.join(choices)}.")
+    spelling, typed = {choice.lower(): choice for choice in choices}, str(name)[:80].lower()
+    if len(choices) > _MOST_LISTED:
+        near = [spelling[own] for own in get_close_matches(typed, spelling, _NEAREST, 0)]
+        cure = f"The next nearest: {', '.join(near[1:])}."
+    else:
+        near = [spelling[own] for own in get_close_matches(typed, spelling, 1)]
+        cure = f"Choose from: {', '.join(choices)}." if choices else "There is none yet."
+    hint = f"Did you mean {near[0]!r}? " if near else ""
+    return InputError(f"Unknown {what} {name!r:.200}. {hint}{cure}")
 
 
 def need_extra(extra: str, *modules: str) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import fft, ndimage, optimize
 
 from probegym.analysts.stm import images
+from probegym.kernels.stm.surface import zigzag
 from probegym.physics.stm.data import Frame
 from probegym.physics.stm.shapes import heading
 
@@ -117,5 +118,4 @@ def _fitted(
 
 
 def _bend(v: np.ndarray, chevron: np.ndarray, turn: np.ndarray, arm: np.ndarray) -> np.ndarray:
-    turns = v / chevron + turn
-    return np.asarray((abs(turns - np.round(turns)) - 0.25) * chevron * np.tan(arm))
+    return np.asarray(zigzag(v / chevron + turn, chevron, arm))

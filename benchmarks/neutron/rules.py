@@ -15,9 +15,9 @@ from jaxtyping import Array
 from probegym.benchmarks.agents import Agent
 from probegym.benchmarks.neutron.searches import CoordinateDescent, Simulations
 from probegym.envs.neutron.env import NeutronEnv
-from probegym.oracle.neutron.calibration import BENDER_ANGLE_PER_A
 from probegym.oracle.neutron.ladder import Problem
 from probegym.physics.errors import InputError
+from probegym.physics.neutron.families import BENDER_ANGLE_PER_A
 from probegym.physics.neutron.family import Family, Named
 
 _DEGREES_PER_A = 0.099

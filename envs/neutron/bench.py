@@ -14,9 +14,8 @@ from probegym.envs.neutron.tools import MAX_RAYS, TOOLS
 from probegym.oracle.neutron import contract, references
 from probegym.oracle.neutron.floors import FLOORS
 from probegym.oracle.neutron.improvement import IMPROVEMENTS
-from probegym.physics.errors import InputError, need_extra
+from probegym.physics.errors import InputError, need_extra, unknown_name
 from probegym.physics.neutron import installation
-from probegym.physics.neutron.catalogue import misspelt
 from probegym.physics.sandbox.view import bubblewrap
 from probegym.physics.seeds import host_stream
 from probegym.physics.settings import Settings
@@ -88,7 +87,7 @@ class Tier(_OnMcStas):
         spelling = {own.lower(): own for own in self.worlds}
         world = str(settings.get("world", self.worlds[0])).strip()
         if world.lower() not in spelling:
-            raise misspelt("world", world, self.worlds)
+            raise unknown_name("world", world, self.worlds)
         self.given, self.env = settings, _Env(self.name)
         named: dict[str, Any] = {"world": spelling[world.lower()]}
         self.settings = BenchSettings(**settings | named)

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from probegym.physics.errors import InputError
+from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.neutron import catalogue, installation
-from probegym.physics.neutron.catalogue import misspelt
 from probegym.physics.neutron.components.base import KINDS
 from probegym.physics.neutron.results import Measurement, Result
 
@@ -24,7 +23,7 @@ def components(category: str | None, search: str | None) -> dict[str, Any]:
     if not category and not search:
         return {"categories": dict(counts)}
     if category and category.lower() not in counts:
-        raise misspelt("category", category, counts)
+        raise unknown_name("category", category, counts)
     found = {
         own.name: own.summary
         for own in entries
@@ -54,7 +53,7 @@ def examples(search: str | None) -> dict[str, Any]:
 def example(name: str) -> Path:
     paths = {path.stem: path for path in installation.examples()}
     if (name := name.removesuffix(".instr")) not in paths:
-        raise misspelt("example", name, paths)
+        raise unknown_name("example", name, paths)
     return paths[name]
 
 

@@ -19,10 +19,9 @@ from probegym.envs.task import Task
 from probegym.envs.tools import parse_call
 from probegym.oracle.verdict import Verdict, holds
 from probegym.physics.confined import Confined
-from probegym.physics.errors import InputError
+from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.neutron import editing, installation
 from probegym.physics.neutron.arithmetic import ENGINE_HINT
-from probegym.physics.neutron.catalogue import misspelt
 from probegym.physics.neutron.instr_file import MAX_BYTES, read_example, read_text, read_whole
 from probegym.physics.neutron.instrument import Instrument, parameter_values
 from probegym.physics.neutron.jobs import Job, Jobs, JobSearch, beyond_native
@@ -118,7 +117,7 @@ class Workbench(Session):
         if (name := name or self.current) is None:
             raise InputError("There is no instrument yet. Start one with create_instrument.")
         if name not in self.instruments:
-            raise misspelt("instrument", name, self.instruments)
+            raise unknown_name("instrument", name, self.instruments)
         return self.instruments[name]
 
     def _keep(self, instrument: Instrument) -> Facts:
@@ -292,7 +291,7 @@ class Workbench(Session):
         if point >= len(own.results):
             raise InputError(f"The points of {own.name} are 0 to {len(own.results) - 1}.")
         if monitor not in (result := own.results[point]).monitors:
-            raise misspelt("monitor", monitor, result.monitors)
+            raise unknown_name("monitor", monitor, result.monitors)
         one = dataclasses.replace(result, monitors={monitor: result.monitors[monitor]})
         reply = Reply(job=own.name, engine=own.engine, monitor=monitor)
         if format == "data":

@@ -16,6 +16,9 @@ K_TO_V = 629.622368
 LAMBDA_V = 2 * math.pi * K_TO_V
 """Wavelength in Å times speed in m/s."""
 V2_TO_MEV = 5.22703725e-6
+GRAVITY_M_S2 = 9.81
+THERMAL_M_S = 2200
+"""The speed at which absorption is tabulated."""
 
 BEHIND_M = 2e-5
 """How far a ray may have overshot a surface by rounding, and still meet it."""

@@ -1,7 +1,7 @@
 """The height of a surface, as one apex sees it: steps, lattice, herringbone and bumps."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -106,12 +106,10 @@ def domain(herringbone: Herringbone, points: Points) -> tuple[Array, Array]:
     return jnp.stack([column[own[2]] for column in table]), wall * herringbone.spacing_nm
 
 
-def zigzag(along_nm: Array, chevron_nm: Number, arm_angle: Number) -> Array:
-    """A triangle wave of slope ±tan(arm_angle)."""
-    turns = along_nm / chevron_nm
-    return jnp.asarray(
-        (jnp.abs(turns - jnp.floor(turns + 0.5)) - 0.25) * chevron_nm * jnp.tan(arm_angle)
-    )
+def zigzag(turns: Any, chevron_nm: Number, arm_angle: Number) -> Any:
+    """A triangle wave of slope ±tan(arm_angle), so many chevrons along, in NumPy or in JAX."""
+    xp = turns.__array_namespace__()
+    return (abs(turns - xp.floor(turns + 0.5)) - 0.25) * chevron_nm * xp.tan(arm_angle)
 
 
 def stripes(herringbone: Herringbone, points: Points, blur_nm: Number) -> Array:
@@ -119,7 +117,7 @@ def stripes(herringbone: Herringbone, points: Points, blur_nm: Number) -> Array:
     (_, _, angle, phase, turn), wall = domain(herringbone, points)
     across, along = _rotated(points, angle)
     wavenumber, chevron = 2 * math.pi / herringbone.period_nm, herringbone.chevron_nm
-    bent = across + zigzag(along + turn * chevron, chevron, herringbone.arm_angle)
+    bent = across + zigzag((along + turn * chevron) / chevron, chevron, herringbone.arm_angle)
     cos = sin_and_cos_exactly(wavenumber * bent + 2 * math.pi * phase)[1]
     first = jnp.exp(-((wavenumber * blur_nm) ** 2) / 2)
     waves = first * cos + first**4 * herringbone.second_harmonic * (2 * cos**2 - 1)
@@ -167,13 +165,13 @@ def heights(surface: Surface, points: Points, blur: Blur) -> Array:
     return total + stripes(surface.herringbone, points, blur.waves_nm)
 
 
-def near(places: Float[Array, "place 2"], points: Points, reach_nm: Number) -> Array:
-    """Which places lie within reach of the box about the points."""
-    gaps = [
-        jnp.maximum(jnp.maximum(own.min() - place, place - own.max()), 0)
+def near(places: Any, points: Any, reach_nm: Number) -> Any:
+    """Which of [place, 2] lie within reach of the box about [point, 2], in NumPy or in JAX."""
+    x, y = (
+        (own.min() - place).clip(0) + (place - own.max()).clip(0)
         for place, own in zip(places.T, points.T, strict=True)
-    ]
-    return jnp.asarray(gaps[0] ** 2 + gaps[1] ** 2 < reach_nm**2)
+    )
+    return x**2 + y**2 < reach_nm**2
 
 
 def _rotated(points: Points, angle: Number) -> tuple[Array, Array]:

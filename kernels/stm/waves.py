@@ -115,4 +115,4 @@ def among_atoms(
 
 
 def _in_reach(rows: Array, points: Points) -> Bool[Array, " row"]:
-    return (rows[:, 2] > 0) & near(rows[:, :2], points, REACH_NM)
+    return jnp.logical_and(rows[:, 2] > 0, near(rows[:, :2], points, REACH_NM))

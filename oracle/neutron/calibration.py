@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +16,6 @@ from probegym.physics.neutron.family import FLOOR_EVENTS, Family, Measured
 
 TARGET_SHARE = 0.85
 """Of the best that a search finds, in a family that maximises."""
-BENDER_ANGLE_PER_A = 0.021 / (4 * math.pi)
 _TARGET_NOISE = 1 / 3
 """Of a grade's."""
 _BATCH = 1 + 30 + 5**3
@@ -57,12 +55,6 @@ def draw_context(family: Family, split: str, index: object) -> tuple[np.ndarray,
     return np.array(list(values.values()), np.float32), seed, _design(family, generator)
 
 
-def cut_share(v: dict[str, Any]) -> float:
-    """How much of a bender's incident band lies below its characteristic wavelength."""
-    cut = math.sqrt(2 * v["w_ch"] / v["r_curve"]) / (BENDER_ANGLE_PER_A * v["m_coat"])
-    return float((cut - v["lam0"] + v["dlam"]) / (2 * v["dlam"]))
-
-
 def _design(family: Family, generator: random.Random) -> np.ndarray:
     drawn = [round(generator.uniform(k.low, k.high), 6) for k in family.knobs.values()]
     return np.array(drawn, np.float32)
@@ -75,9 +67,10 @@ def _uniform(family: Family, name: str) -> Iterator[np.ndarray]:
 
 def _baseline(family: Family, context: np.ndarray) -> np.ndarray:
     design = np.array([knob.baseline for knob in family.knobs.values()], np.float32)
-    if family.name == "sans_collimation":
+    if family.baseline_share is not None:
         sides = [limit.sides(family.named(context, design)) for limit in family.limits]
-        design = np.clip(0.8 * design * min(b / a for a, b in sides), *family.bounds)
+        room = min(b / a for a, b in sides)
+        design = np.clip(family.baseline_share * design * room, *family.bounds)
     return design
 
 
@@ -121,8 +114,7 @@ class _Instance:
         """The first that fills its monitors, and that the baseline plainly misses."""
         family = self.family
         for design in itertools.islice(candidates, _HIDDEN_TRIES):
-            named = family.named(self.context, design)
-            if family.name == "bender" and not 0.25 <= cut_share(named) <= 0.85:
+            if family.worth_hiding and not family.worth_hiding(family.named(self.context, design)):
                 continue
             values, _, events = self.measure(design, self.noise)
             if events.min() < FLOOR_EVENTS or not values.all():

@@ -7,7 +7,7 @@ from typing import Any
 from probegym.oracle.neutron.contract import Grade, Level, seen, starved
 from probegym.oracle.verdict import Check, check, holds
 from probegym.physics.errors import InputError
-from probegym.physics.neutron.arguments import evaluated, variables
+from probegym.physics.neutron.arguments import evaluated, refuse_unless, variables
 from probegym.physics.neutron.catalogue import entry
 from probegym.physics.neutron.instrument import Component, Instrument
 from probegym.physics.neutron.layout import Frame, frame_of
@@ -27,10 +27,10 @@ class _Design:
         self, instrument: Instrument, values: Any, monitors: Mapping[str, Measurement]
     ) -> None:
         self.parts, self.monitors = instrument.components, monitors
-        self._names = variables(instrument, instrument.values(values), _require)
+        self._names = variables(instrument, instrument.values(values), refuse_unless)
         self._frames: dict[str, Frame] = {}
         for own in self.parts:
-            self._frames[own.name] = frame_of(own, self._names, self._frames, _require)
+            self._frames[own.name] = frame_of(own, self._names, self._frames, refuse_unless)
         self.source = self.first("Source_simple")
         if len(sources := [own.name for own in self.parts if entry(own.kind).emits]) > 1:
             raise InputError(f"There is more than one source: {', '.join(sources[:8])}.")
@@ -43,7 +43,7 @@ class _Design:
 
     def value(self, part: Component, key: str) -> float:
         text = dict(part.arguments).get(key) or entry(part.kind).parameters[key].default
-        found = evaluated(part, key, text or "0", self._names, _require)
+        found = evaluated(part, key, text or "0", self._names, refuse_unless)
         if isinstance(found, str):
             raise part.error(f"{key} takes a number.")
         return float(found)
@@ -169,8 +169,3 @@ def floors(
         return FLOORS[name](_Design(instrument, values, monitors))
     except InputError as error:
         return Grade.stopped(Level.NO_STATISTICS, f"The floors cannot be checked. {error}")
-
-
-def _require(ok: Any, refusal: Callable[[], InputError]) -> None:
-    if not ok:
-        raise refusal()

@@ -18,6 +18,7 @@ from probegym.physics.compmat.bonds import array, bond_rows, bond_values, make_b
 from probegym.physics.compmat.precision import positive, precise
 from probegym.physics.errors import InputError
 from probegym.physics.executor import is_traced
+from probegym.physics.padding import bucket, padded
 
 MAX_MODES = 8192
 _SAME_A = 1e-3
@@ -139,12 +140,9 @@ def checked_lattice(
     if points.shape[-1:] != (axes,) or not points.size:
         raise InputError(f"Each q needs {axes} components; got the shape {points.shape}.")
     if not is_traced(constants):
-        # Few sizes, so that few programs are compiled.
-        rows = np.pad(
-            bond_rows(bonds), spare := ((0, 2 ** (count - 1).bit_length() - count), (0, 0))
-        )
-        bonds = Bonds(rows[:, 0], rows[:, 1], rows[:, 2:], bonds.sites)  # type: ignore[arg-type]
-        values = np.pad(values, (*spare, (0, 0)))
+        rows = padded(bond_rows(bonds), bucket(count), 0, np.int32)
+        bonds = Bonds(rows[:, 0], rows[:, 1], rows[:, 2:], bonds.sites)
+        values = padded(values, len(rows), 0, values.dtype)
     return ForceConstants(bonds, values), positive("masses_amu", masses_amu, (bonds.sites,)), points
 
 

@@ -18,6 +18,7 @@ from probegym.physics.compmat.bonds import array, bond_rows, make_bonds, neighbo
 from probegym.physics.compmat.precision import positive, precise
 from probegym.physics.errors import InputError
 from probegym.physics.executor import is_traced
+from probegym.physics.padding import padded, rounded_up
 
 MAX_COORDINATES = 8192
 _SKINS_A = (0.5, 1.5, 4.0)
@@ -106,9 +107,9 @@ def energy_function(potential: Potential, atoms: ase.Atoms, path_a: Any, skin_a:
     if not is_traced(taper := getattr(potential, "taper_a", 0)) and taper >= potential.cutoff_a:
         raise InputError("taper_a, where the taper starts, must be below cutoff_a.")
     rows = _pairs(atoms, path_a, float(potential.cutoff_a) + skin_a)
-    # Few sizes, so that few programs are compiled. The spare pairs lie far beyond the cutoff.
-    spare = np.tile([0, 0, 10**4, 0, 0], (-len(rows) % 512, 1))
-    bonds = make_bonds(np.concatenate([rows, spare]), len(atoms))
+    beyond_the_cutoff = 0, 0, 10**4, 0, 0
+    rows = padded(rows, rounded_up(len(rows), 512), beyond_the_cutoff, int)
+    bonds = make_bonds(rows, len(atoms))
     return Energy(_as_arrays(potential), bonds, array("The cell", atoms.cell.complete().array))
 
 

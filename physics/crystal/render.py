@@ -1,7 +1,6 @@
 """Drawing crystals to the render protocol."""
 
 import functools
-import math
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -21,6 +20,7 @@ from probegym.physics.crystal.crystal import CrystalLike, CrystalsLike, read_cry
 from probegym.physics.crystal.views import LARGEST_PX, SMALLEST_PX, Views
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Executor, chunk_jit
+from probegym.physics.padding import bucket, padded
 from probegym.physics.seeds import check_seed, fold, stream
 from probegym.physics.settings import Settings
 from probegym.physics.structures.structure import HEAVIEST
@@ -58,15 +58,11 @@ def make_scene(structure: CrystalLike, atoms: int = 0, slots: int = 0) -> Scene:
     if lengths.sum() > MAX_EDGES_A:
         raise InputError(f"{crystal.name}: a + b + c is above the limit of {MAX_EDGES_A} Å.")
     dashes = np.maximum(2, (2 * lengths / DASH_PERIOD_A).astype(np.int32))
-    room = 16 * 2 ** math.ceil(math.log2(max(count, atoms, 16) / 16))
-    slots = 1024 * 2 ** math.ceil(math.log2(max(4 * dashes.sum(), slots, 1024) / 1024))
-
-    def padded(rows: np.ndarray) -> Any:
-        return np.concatenate([rows, np.zeros((room - count, *rows.shape[1:]))], dtype=np.float32)
-
+    room, slots = bucket(max(count, atoms), 16), bucket(max(4 * dashes.sum(), slots), 1024)
     cell: Any = crystal.cell_a.astype(np.float32)
     radii, colours = RADII_A[crystal.numbers], COLOURS[crystal.numbers] / 255
-    return Scene(padded(crystal.positions_a), cell, padded(radii), padded(colours), dashes, slots)
+    positions, radii, colours = (padded(own, room) for own in (crystal.positions_a, radii, colours))
+    return Scene(positions, cell, radii, colours, dashes, slots)
 
 
 def draw_scene(

@@ -6,7 +6,6 @@ compile nothing, and memory does not grow with the number of pairs that fail.
 """
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +17,7 @@ from probegym.physics.crystal.cameras import CamerasLike, numbers, read_cameras
 from probegym.physics.crystal.crystal import Crystal
 from probegym.physics.errors import InputError
 from probegym.physics.executor import chunk_jit
+from probegym.physics.padding import bucket
 
 MAX_PAIRS = 10**9
 MAX_POINTS = 5_000_000
@@ -119,8 +119,7 @@ def _triangulate(
     shared = np.cross(cameras[0, :, 2], cameras[1, :, 2])
     axes = shared / np.linalg.norm(shared) @ cameras[:2, :, :2]
     span = 4 * (abs(xy).max() + tolerance)
-    room = _BATCH_POINTS * 4 ** math.ceil(math.log(max(len(owner) / _BATCH_POINTS, 1), 4))
-    slots = 5 * 2 ** math.ceil(math.log2(max(len(cameras) / 5, 1)))
+    room, slots = bucket(len(owner), _BATCH_POINTS, 4), bucket(len(cameras), 5)
     seen, runs = np.zeros((slots, room, 2)), np.zeros((slots, 2 * room), np.int32)
     orders, keys, absent = [], [], not species.all()
     for view, (own, group) in enumerate(zip(xy, groups, strict=True)):

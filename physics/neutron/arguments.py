@@ -29,6 +29,12 @@ RAY_STATE = {"x", "y", "z", "vx", "vy", "vz", "t", "p", "sx", "sy", "sz"}
 Require = Callable[[Any, Callable[[], InputError]], None]
 
 
+def refuse_unless(ok: Any, refusal: Callable[[], InputError]) -> None:
+    """The `Require` of plain numbers."""
+    if not ok:
+        raise refusal()
+
+
 def variables(instrument: Instrument, values: Mapping[str, Any], require: Require) -> Any:
     names = {
         name: Value(np.float64(v) if isinstance(v := values[name], float) else v, kind == "int")

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from pycparser import c_ast, c_parser
 
-from probegym.kernels.neutron.rays import K_TO_V, V2_TO_MEV
+from probegym.kernels.neutron.rays import GRAVITY_M_S2, K_TO_V, V2_TO_MEV
 from probegym.kernels.neutron.scattering import FWHM_TO_RMS
 from probegym.physics.errors import InputError, unknown_name
 
@@ -30,7 +30,7 @@ CONSTANTS = {
     **{"K2V": K_TO_V, "Q2V": K_TO_V, "V2K": 1 / K_TO_V, "V2Q": 1 / K_TO_V},
     **{"VS2E": V2_TO_MEV, "SE2V": V2_TO_MEV**-0.5},
     **{"FWHM2RMS": FWHM_TO_RMS, "RMS2FWHM": 1 / FWHM_TO_RMS},
-    **{"HBAR": 1.05457168e-34, "MNEUTRON": 1.67492728e-27, "GRAVITY": 9.81, "NULL": 0.0},
+    **{"HBAR": 1.05457168e-34, "MNEUTRON": 1.67492728e-27, "GRAVITY": GRAVITY_M_S2, "NULL": 0.0},
 }
 _SAME = "sin cos tan sinh cosh tanh exp log log10 sqrt fabs floor ceil trunc fmod fmin fmax hypot"
 _FUNCTIONS = (

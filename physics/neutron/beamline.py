@@ -65,11 +65,11 @@ class Beamline:
         rays: Any = 2**16,
         *,
         enough: Callable[[Readings, Array, Any], Array] | None = None,
-        wanted: Any = (),
+        goal: Any = (),
         pairs: int | None = None,
     ) -> Readings:
         """Trace `rays` rays, rounded up to whole blocks; or fewer, once `enough(readings, traced,
-        wanted)`.
+        goal)`.
 
         A gradient traces `pairs` pairs for each parameter. By default they share `rays`, so that
         it costs two to four runs however many there are.
@@ -77,15 +77,15 @@ class Beamline:
         if not isinstance(rays, jax.Array):
             rays = min(check_rays(rays), 2**30)
 
-        def measure(values: Values, key: Array, rays: Any, wanted: Any) -> Readings:
+        def measure(values: Values, key: Array, rays: Any, goal: Any) -> Readings:
             # Where it may stop early, it must look after the same rays on any device.
             width = _WIDTH if _on_cpu() or enough else _CARD_WIDTH
 
-            def one(values: Values, key: Array, rays: Array, wanted: Any) -> Readings:
-                stop = None if enough is None else lambda own, traced: enough(own, traced, wanted)
+            def one(values: Values, key: Array, rays: Array, goal: Any) -> Readings:
+                stop = None if enough is None else lambda own, traced: enough(own, traced, goal)
                 return self._read(values, values, key, rays, REPLICATES, width, stop)
 
-            return in_turn(one)(values, key, jnp.asarray(rays, jnp.int32), wanted)
+            return in_turn(one)(values, key, jnp.asarray(rays, jnp.int32), goal)
 
         def derivative(primals: Any, tangents: Any) -> tuple[Readings, Readings]:
             moved = {k: t for k, t in tangents[0].items() if not isinstance(t, SymbolicZero)}
@@ -104,7 +104,7 @@ class Beamline:
         most = 2**16 if isinstance(rays, jax.Array) else rays
         differentiable = jax.custom_jvp(measure)
         differentiable.defjvp(derivative, symbolic_zeros=True)
-        return differentiable(self._checked(values), jax.random.key_data(key), rays, wanted)
+        return differentiable(self._checked(values), jax.random.key_data(key), rays, goal)
 
     def slopes(self, values: Values, names: Sequence[str], key: Array, pairs: int) -> Readings:
         """Each reading's derivatives, with a row for each name. Those of the errors are zero.

@@ -2,12 +2,10 @@
 
 import functools
 import re
-from collections.abc import Iterable
-from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
-from probegym.physics.errors import InputError
+from probegym.physics.errors import unknown_name
 from probegym.physics.neutron import installation
 from probegym.physics.neutron.arithmetic import split_list, without_comments
 
@@ -41,17 +39,8 @@ def catalogue() -> dict[str, Entry]:
 
 def entry(name: str) -> Entry:
     if name not in (entries := catalogue()):
-        raise misspelt("component", name, entries)
+        raise unknown_name("component", name, entries)
     return entries[name]
-
-
-def misspelt(what: str, name: str, valid: Iterable[str]) -> InputError:
-    """For McStas's names, which mix letter cases and are too many to list."""
-    spelling = {own.lower(): own for own in valid}
-    near = [spelling[own] for own in get_close_matches(name[:80].lower(), spelling, 6, 0)]
-    hint = f"Did you mean {near[0]!r}?" if near else "There is none yet."
-    others = f" The next nearest: {', '.join(near[1:])}." if near[1:] else ""
-    return InputError(f"Unknown {what} {name!r:.80}. {hint}{others}")
 
 
 @functools.cache

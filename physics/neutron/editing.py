@@ -4,11 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from probegym.physics.errors import InputError
+from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.neutron import catalogue
 from probegym.physics.neutron.arguments import RAY_STATE
 from probegym.physics.neutron.arithmetic import CONSTANTS, without_comments, without_texts
-from probegym.physics.neutron.catalogue import misspelt
 from probegym.physics.neutron.instr_file import MAX_BYTES
 from probegym.physics.neutron.instrument import (
     Code,
@@ -79,7 +78,7 @@ def changed(
     settings, arguments = catalogue.entry(old.kind).parameters, dict(old.arguments)
     for key, value in parameters.items():
         if key not in settings:
-            raise misspelt(f"parameter of {old.kind},", key, settings)
+            raise unknown_name(f"parameter of {old.kind},", key, settings)
         if value is None:
             arguments.pop(key, None)
         else:
@@ -126,7 +125,7 @@ def faults(instrument: Instrument) -> list[str]:
         try:
             settings = catalogue.entry(own.kind).parameters
             for key in (key for key, _ in own.arguments if key not in settings):
-                raise misspelt("parameter", key, settings)
+                raise unknown_name("parameter", key, settings)
             if lacking := missing(own):
                 raise InputError(f"give {' and '.join(lacking)}.")
             if own.name in earlier:
@@ -157,7 +156,7 @@ def doubts(instrument: Instrument) -> list[str]:
 def _index(instrument: Instrument, name: str) -> int:
     names = [own.name for own in instrument.components]
     if name not in names:
-        raise misspelt("placed component", name, names)
+        raise unknown_name("placed component", name, names)
     return names.index(name)
 
 
@@ -167,7 +166,7 @@ def _frame(name: str, earlier: list[str]) -> str | None:
     if name.upper() == "PREVIOUS":
         return earlier[-1] if earlier else None
     if name not in earlier:
-        raise misspelt("earlier component", name, earlier)
+        raise unknown_name("earlier component", name, earlier)
     return name
 
 
@@ -216,7 +215,7 @@ def _expression(key: str, value: Expression, known: set[str] | None) -> str:
     calls = re.sub(r"\b[A-Z]+_[A-Z_]+\([^()]*\)", "0", bare)
     for name in re.findall(_NAME + r"(?!\s*\()", calls) if known else ():
         if known and name not in known and not re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)+", name):
-            error = misspelt(f"name in {key},", name, known)
+            error = unknown_name(f"name in {key},", name, known)
             raise InputError(f"{error} Declare a new one first, with add_parameter or add_declare.")
     return text
 

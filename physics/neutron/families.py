@@ -11,6 +11,7 @@ from probegym.physics.neutron.family import Family, Knob, Limit, Named, Observab
 from probegym.physics.neutron.instrument import Component
 
 SEGMENTS = 8
+BENDER_ANGLE_PER_A = 0.021 / (4 * math.pi)
 
 
 def _at(z: Any, name: str, kind: str, /, **arguments: Any) -> Component:
@@ -44,6 +45,12 @@ def _spectrum(z: str, name: str, size: tuple[float, float], low: Any, high: Any)
 def penumbra(v: Named, distance: Any) -> Any:
     """The beam's radius so far behind the second pinhole."""
     return v["r_pin2"] + (v["r_pin1"] + v["r_pin2"]) * distance / v["L_coll"]
+
+
+def cut_share(v: Named) -> float:
+    """How much of a bender's incident band lies below its characteristic wavelength."""
+    cut = math.sqrt(2 * v["w_ch"] / v["r_curve"]) / (BENDER_ANGLE_PER_A * v["m_coat"])
+    return float((cut - v["lam0"] + v["dlam"]) / (2 * v["dlam"]))
 
 
 _GUIDE = [
@@ -221,6 +228,7 @@ _ALL = (
         bound=lambda v: (
             1e7 * v["wl"] * (100 * math.pi * v["r_pin1"] * v["r_pin2"] / v["L_coll"]) ** 2
         ),
+        baseline_share=0.8,
     ),
     Family(
         "sans_match",
@@ -244,8 +252,8 @@ _ALL = (
     Family(
         "tof_chopper",
         "Two disk choppers, L_ch apart, turn at nu. The first opens for 5°. Choose nu and the "
-        "second's "
-        "phase and opening, so that the spectrum L_sample later has the wanted centre and width.",
+        "second's phase and opening, so that the spectrum L_sample later has the wanted centre and "
+        "width.",
         [
             _source(1, (0.03, 0.03), ("lam0", "dlam"), radius="src_r", flux=1e12),
             _at(1, "chopper1", "DiskChopper", **_DISK, theta_0=5, isfirst=1),
@@ -310,15 +318,15 @@ _ALL = (
         2e6,
         ("dlam", "lam0", (0.3, 0.55)),
         baseline_miss=0.02,
+        worth_hiding=lambda v: 0.25 <= cut_share(v) <= 0.85,
     ),
     Family(
         "guide_transport",
         "Carry the source's brilliance over L_total to a sample that accepts ±div_max degrees. "
-        "The "
-        f"guide starts at L_in and ends d_sample before the sample. Its {SEGMENTS} segments "
-        "meet at "
-        f"the shares {', '.join(f'{j:g}' for j in _JOINTS)} of its length. Choose the width w and "
-        "height h there, and each segment's coating m: straight, tapered, ballistic or elliptic.",
+        f"The guide starts at L_in and ends d_sample before the sample. Its {SEGMENTS} segments "
+        f"meet at the shares {', '.join(f'{j:g}' for j in _JOINTS)} of its length. Choose the "
+        "width w and height h there, and each segment's coating m: straight, tapered, ballistic "
+        "or elliptic.",
         [
             _source(
                 "L_in",

@@ -79,6 +79,10 @@ class Family:
     """For a width that a faint, distant tail can change before the errors show it."""
     graded_components: list[Component] = field(default_factory=list)
     """An equivalent instrument that is quicker to trace."""
+    baseline_share: float | None = None
+    """If given, the baseline is scaled to this share of the largest that keeps the limits."""
+    worth_hiding: Callable[[Named], bool] | None = None
+    """Whether a design may be an instance's hidden one. By default any may."""
 
     @property
     def matching(self) -> bool:
@@ -131,7 +135,7 @@ class Family:
     ) -> Measured:
         """Trace until the errors are within `noise`, or the beam is plainly below the floor.
 
-        With an infinite `noise` it traces one block.
+        With an infinite `noise` it traces one block, and unless it is `wanted`, none.
         """
 
         def enough(readings: Readings, traced: Array, noise: Array) -> Array:
@@ -144,7 +148,7 @@ class Family:
 
         values, rays = self.named(context, design), jnp.where(wanted, _MOST_RAYS, 0)
         return self.observed(
-            self.beamline(values, key, rays, enough=enough, wanted=jnp.asarray(noise))
+            self.beamline(values, key, rays, enough=enough, goal=jnp.asarray(noise))
         )
 
     def slopes(self, context: Any, design: Any, key: Array, pairs: int) -> Measured:

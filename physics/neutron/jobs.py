@@ -11,13 +11,11 @@ from typing import Any
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.neutron.arithmetic import CONSTANTS, ENGINE_HINT
 from probegym.physics.neutron.boxed import Boxed, Cancelled
-from probegym.physics.neutron.catalogue import misspelt
 from probegym.physics.neutron.instrument import Instrument
 from probegym.physics.neutron.layout import set_up
 from probegym.physics.neutron.results import Result
 from probegym.physics.neutron.run import trace
 from probegym.physics.neutron.search import Search
-from probegym.physics.seeds import host_stream
 
 MAX_WAITING = 16
 KEPT_BINS = 2**24
@@ -161,17 +159,16 @@ class JobSearch(Search):
         known += [f"{own.name}.{end}" for own in self.instrument.components for end in ends]
         for name in re.findall(r"(?<![\w.])[A-Za-z_][\w.]*+(?!\s*\()", " , ".join(self.texts)):
             if name not in known:
-                raise misspelt("name", name, known)
+                raise unknown_name("name", name, known)
 
-    def run(self, place: Any, purpose: str, times: int = 1) -> Result:
-        seed = int(host_stream(self.seed, purpose).integers(2**31 - 1))
-        return self.job.simulate(self.fixed | self.named(place), self.rays * times, seed)
+    def simulate(self, values: Mapping[str, Any], rays: int, seed: int) -> Result:
+        return self.job.simulate(values, rays, seed)
 
     def carry_out(self, job: Job, steps: int, sign: int) -> dict[str, Any]:
         """The best design, run again with rays that the search never saw."""
         self.job = job
         place = self.by_values(steps, None)
-        job.results = [self.run(place, "check")]
+        job.results = [self.run(place, "check", 1)]
         objective, *sides = self.outputs(place, job.results[0]).tolist()
         met = (low <= high for low, high in zip(sides[::2], sides[1::2], strict=True))
         constraints = dict(zip(self.constraints, met, strict=True))

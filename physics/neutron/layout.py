@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probegym.kernels.neutron.rays import Vector, along, dot
+from probegym.kernels.neutron.rays import GRAVITY_M_S2, Vector, along, dot
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.neutron.arguments import (
     Require,
@@ -17,6 +17,7 @@ from probegym.physics.neutron.arguments import (
     evaluated,
     form_of,
     kind_of,
+    refuse_unless,
     switches_of,
     variables,
 )
@@ -125,11 +126,6 @@ def set_up(
     instrument: Instrument, given: Mapping[str, Any] | None = None, gravity: bool = False
 ) -> Setup:
     """Whatever the native engine cannot honour is refused here, by name and line."""
-
-    def require(ok: Any, refusal: Callable[[], InputError]) -> None:
-        if not ok:
-            raise refusal()
-
     for keyword, _ in instrument.others:
         raise InputError(f"The native engine cannot honour {keyword}. {ENGINE_HINT}")
     for component in instrument.components:
@@ -138,7 +134,7 @@ def set_up(
             raise component.error(f"natively it can have no EXTEND or JUMP. {ENGINE_HINT}")
     values = instrument.values(given)
     with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
-        placed = _place(instrument, values, gravity, require, None)
+        placed = _place(instrument, values, gravity, refuse_unless, None)
         _check_order(placed)
     forms = tuple(tuple(p.part.form.items()) for p in placed)
     texts = tuple((name, v) for name, v in values.items() if isinstance(v, str))
@@ -168,7 +164,7 @@ def _place(
             return narrow(ordered[index].place_of(ordered[index + step]))  # type: ignore[no-any-return]
 
         up = frame.local(_AXES[1])
-        pull = along((0.0, 0.0, 0.0), -9.81, up) if gravity else None
+        pull = along((0.0, 0.0, 0.0), -GRAVITY_M_S2, up) if gravity else None
         kind = kind_of(component)
         own = arguments(component, kind, names, require)
         form = form_of(kind, own) if forms is None else dict(forms[index])

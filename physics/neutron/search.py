@@ -80,8 +80,10 @@ class Search:
     def run(self, place: Any, purpose: str, times: int = _CHECK_RAYS) -> Result:
         seed = int(host_stream(self.seed, purpose).integers(2**31 - 1))
         self.simulations += 1
-        values = self.fixed | self.named(place)
-        return trace(self.instrument, values, rays=self.rays * times, seed=seed, **self.options)
+        return self.simulate(self.fixed | self.named(place), self.rays * times, seed)
+
+    def simulate(self, values: Mapping[str, Any], rays: int, seed: int) -> Result:
+        return trace(self.instrument, values, rays=rays, seed=seed, **self.options)
 
     def outputs(self, place: Any, result: Result) -> np.ndarray:
         readings = {name: monitor.reading for name, monitor in result.monitors.items()}

@@ -76,8 +76,7 @@ def choose_steps(
         if name not in steps:
             raise InputError(
                 f"There is no gradient in {name}: it is a count or a switch, or the results "
-                "jump at "
-                "this value. Leave it out."
+                "jump at this value. Leave it out."
             )
     return steps
 

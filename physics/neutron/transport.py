@@ -50,10 +50,8 @@ class Transport(Generic[T]):
     """`record(tallies, name, axes, counted)` adds a block's counts at one monitor.
 
     Rays are drawn only where they can reach a monitor of `axes`, unless `watch` is to see them
-    after each component.
-    `twin` is a neighbouring
-    design that is to see the same rays. Without `split`, one ray stands for all its copies; with
-    it, a block's rows must be of one replicate.
+    after each component. `twin` is a neighbouring design that is to see the same rays. Without
+    `split`, one ray stands for all its copies; with it, a block's rows must be of one replicate.
     """
 
     def __init__(

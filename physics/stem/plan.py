@@ -12,6 +12,7 @@ import numpy as np
 from probegym.kernels.stem.optics import wavelength_a
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Executor
+from probegym.physics.padding import rounded_up
 from probegym.physics.stem.boxes import Axis, Box, fill_boxes, plan_axis
 from probegym.physics.stem.memory import Budget, Load
 from probegym.physics.stem.microscope import Microscope, Numerics, Scan
@@ -169,7 +170,7 @@ def make_plan(
         names=names,
         kinds=kinds,
         numbers=np.asarray(specimen.numbers)[[atoms[0] for atoms in kinds]],
-        slots=(*grouping, 16 * math.ceil(fullest / 16)),
+        slots=(*grouping, rounded_up(fullest, 16)),
         aperture_per_a=aperture,
         depth_a=depth_a,
         pattern_shape=(pattern_shape[0], pattern_shape[1]),

@@ -19,6 +19,7 @@ from probegym.kernels.stem.optics import annular_detectors, probe_spectrum
 from probegym.kernels.stem.potential import Layer, slice_fields
 from probegym.kernels.stem.resample import resample
 from probegym.physics.executor import chunk_jit
+from probegym.physics.padding import bucket, rounded_up
 from probegym.physics.stem.boxes import Box
 from probegym.physics.stem.microscope import Microscope
 from probegym.physics.stem.plan import Plan, lobato_table
@@ -184,8 +185,8 @@ def prism_beams(plan: Plan) -> np.ndarray:
 
 def _chunked(count: int, batch: int) -> np.ndarray:
     """Indices up to `count` as equal chunks, in few sizes so that compiled stages are reused."""
-    size = max(min(batch, 2 ** math.ceil(math.log2(count))), 32 if count >= 1024 else 4)
-    return np.minimum(np.arange(size * math.ceil(count / size)), count - 1).reshape(-1, size)
+    size = max(min(batch, bucket(count)), 32 if count >= 1024 else 4)
+    return np.minimum(np.arange(rounded_up(count, size)), count - 1).reshape(-1, size)
 
 
 @chunk_jit

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from probegym.kernels.stm.manipulation import nearest_site
-from probegym.kernels.stm.surface import Herringbone, Surface, Terrain
+from probegym.kernels.stm.surface import Herringbone, Surface, Terrain, near
 from probegym.kernels.stm.waves import REACH_NM, Scatterers
+from probegym.physics.padding import bucket, padded, rounded_up
 from probegym.physics.seeds import host_stream
 from probegym.physics.stm.scenario import World, scenario
 from probegym.physics.stm.shapes import heading
@@ -51,8 +52,8 @@ class Area:
     def surface(self, bumps: np.ndarray, points: np.ndarray) -> Surface:
         """With the defects and these other bumps, as far as they matter at the points."""
         rows = np.vstack([self.bumps, bumps])
-        rows = rows[_within(rows, points, 5 * rows[:, 3] + 12)]
-        return Surface(self.terrain, padded(rows, (0, 0, 0, 1)), self.herringbone)
+        rows = rows[near(rows[:, :2], points, 5 * rows[:, 3] + 12)]
+        return Surface(self.terrain, padded(rows, _room(rows), (0, 0, 0, 1)), self.herringbone)
 
     def scatterers(self, points: np.ndarray) -> Scatterers:
         """Those that matter at the points."""
@@ -61,13 +62,12 @@ class Area:
             reach = np.hypot(*(self.sites_nm[0] - self.spot_nm)) + _CLUSTER_NM
             away = np.hypot(*(atoms - self.spot_nm).T)
             inner = away.argsort()[: min(_CLUSTER, np.count_nonzero(away < reach))]
-            if _within(atoms[inner], points, REACH_NM).any():
-                cluster = _flagged(atoms[inner], -(-len(inner) // 8) * 8)
+            if near(atoms[inner], points, REACH_NM).any():
+                cluster = as_cluster(atoms[inner])
             atoms = np.delete(atoms, inner, 0)
         lone = np.vstack([atoms, self.bumps[:, :2]])
-        return Scatterers(
-            self.terrain, _flagged(lone[_within(lone, points, REACH_NM + 5)]), cluster
-        )
+        lone = lone[near(lone, points, REACH_NM + 5)]
+        return Scatterers(self.terrain, _flagged(lone, _room(lone)), cluster)
 
     def add_bump(self, at_nm: np.ndarray, height_nm: float, width_nm: float) -> None:
         self.bumps = np.vstack([self.bumps, [*at_nm, height_nm, width_nm]])
@@ -79,10 +79,9 @@ class Area:
         return np.flatnonzero(lost).tolist()
 
 
-def padded(rows: np.ndarray, blank: tuple[float, ...], size: int | None = None) -> Any:
-    """In float32, and filled up to `size` rows or else to one of a few sizes."""
-    size = size or 128 * 8 ** math.ceil(math.log(max(len(rows), 128) / 128, 8) - 1e-9)
-    return np.vstack([rows, np.broadcast_to(blank, (size - len(rows), len(blank)))], dtype="f4")
+def as_cluster(atoms_nm: Any) -> Any:
+    """As `Scatterers.cluster` holds them."""
+    return _flagged(atoms_nm, rounded_up(len(atoms_nm), 8))
 
 
 def draw_area(world: World, number: int = 0) -> Area:
@@ -116,16 +115,12 @@ def draw_area(world: World, number: int = 0) -> Area:
     )
 
 
-def _within(rows: np.ndarray, points: np.ndarray, reach_nm: float | np.ndarray) -> np.ndarray:
-    gaps = (
-        np.maximum(own.min() - place, place - own.max()).clip(0)
-        for place, own in zip(rows.T[:2], points.T, strict=True)
-    )
-    return np.asarray(np.hypot(*gaps) < reach_nm)
+def _room(rows: np.ndarray) -> int:
+    return bucket(len(rows), 128, 8)
 
 
-def _flagged(places: np.ndarray, size: int | None = None) -> Any:
-    return padded(np.hstack([places, np.ones((len(places), 1))]), (0, 0, 0), size)
+def _flagged(places: np.ndarray, size: int) -> Any:
+    return padded(np.hstack([places, np.ones((len(places), 1))]), size)
 
 
 def _terrain(world: World, rng: np.random.Generator, spot: np.ndarray, clear_nm: float) -> Terrain:

@@ -61,14 +61,14 @@ def signals(
 
 
 def clipped(state: State, current_na: np.ndarray) -> np.ndarray:
-    return np.asarray(abs(current_na) > 1.0004 * state.range_na)
+    return np.asarray(abs(current_na) > state.saturation_na)
 
 
 def amplified(
     state: State, current_na: np.ndarray, dwell_s: float, rng: np.random.Generator
 ) -> Any:
     """With a floor of 0.05 pA, shot noise in 1 kHz, and 0.02 pA each of 1/f and of 50 Hz."""
-    count, most = current_na.size, 1.0004 * state.range_na
+    count, most = current_na.size, state.saturation_na
     current_na = current_na.clip(-2 * most, 2 * most)
     white = np.sqrt(abs(current_na.ravel()) * np.float32(3.204e-7) + np.float32(FLOOR_NA**2))
     noise = white * rng.standard_normal(count, "f4")

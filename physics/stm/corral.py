@@ -13,7 +13,7 @@ from probegym.kernels.stm.surface_state import Band
 from probegym.physics.chunks import arrays, each_line, in_lines, joined, over_points, spread
 from probegym.physics.errors import InputError
 from probegym.physics.executor import chunk_jit, is_traced
-from probegym.physics.stm.area import padded
+from probegym.physics.stm.area import as_cluster
 
 MAX_ATOMS, MAX_VALUES = 1024, 2**28
 
@@ -31,7 +31,7 @@ def corral_map(
         present = jnp.ones(len(atoms), bool)
         return waves.among_atoms(band, energies, atoms, present, at.reshape(-1, 2)).reshape(shape)
     points = np.reshape(points_nm, (-1, 2))
-    blocks, cluster, rows = list(in_lines((points,), waves.LINE, 40)), _cluster(atoms_nm), []
+    blocks, cluster, rows = list(in_lines((points,), waves.LINE, 40)), as_cluster(atoms_nm), []
     left = np.asarray(energies_ev, "f4")
     while len(left):
         # Few sizes of group, so that few programs are compiled.
@@ -51,7 +51,7 @@ def corral_spectrum(
         cluster = jnp.pad(jnp.asarray(atoms_nm), ((0, 0), (0, 1)), constant_values=1)
         own = jnp.asarray(point_nm)
         return map_batches(lambda e: _at(band, cluster, own, e), jnp.asarray(energies_ev), 16)
-    shared = band, _cluster(atoms_nm), np.asarray(point_nm, "f4")
+    shared = band, as_cluster(atoms_nm), np.asarray(point_nm, "f4")
     return over_points(_spectrum, (np.asarray(energies_ev),), *shared, line=16, lines=7)
 
 
@@ -73,11 +73,6 @@ def _checked(energies_ev: Any, atoms_nm: Any, points_nm: Any) -> tuple[int, ...]
     if not all(np.isfinite(a).all() for a in given):
         raise InputError("Energies, atoms and points must be finite.")
     return tuple(energies + points[:-1])
-
-
-def _cluster(atoms_nm: Any) -> Any:
-    rows = np.pad(np.asarray(atoms_nm, "f4"), ((0, 0), (0, 1)), constant_values=1)
-    return padded(rows, (0, 0, 0), -(-len(rows) // 8) * 8)
 
 
 @chunk_jit

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from probegym.kernels.stm import manipulation
 from probegym.kernels.stm.manipulation import STRIDE_NM, Atoms
 from probegym.physics.chunks import arrays
-from probegym.physics.stm.area import padded
+from probegym.physics.padding import padded
 from probegym.physics.stm.state import State
 
 _STEPS, _ATOMS, _DEBRIS = 64, 32, 8
@@ -36,10 +36,7 @@ def walk(
     if not can_grip(state) or length == 0 or not area.present.any():
         return
     grip, count = state.world.grip(scanning), math.ceil(length / STRIDE_NM)
-    apexes, way = (
-        state.tip.apexes[state.tip.apexes[:, 3] > 0, :2],
-        (ends_nm[1] - ends_nm[0]) / length,
-    )
+    apexes, way = state.apexes[:, :2], (ends_nm[1] - ends_nm[0]) / length
     atoms_nm = area.atoms_nm[area.present]
     aside = abs((atoms_nm[:, None] - ends_nm[0] - apexes) @ (way[1], -way[0])).min(1)
     if not len(atoms_nm := atoms_nm[aside < grip.capture_nm]):
@@ -67,7 +64,7 @@ def walk(
         rows: list[Any] = [np.resize(c[near], (_ATOMS, *c.shape[1:])) for c in columns]
         rows[1][len(near) :] = False
         atoms = Atoms(*rows)
-        given = area.terrain, padded(debris, (1e5, 0, 0, 0), _DEBRIS), grip, state.tip, atoms, piece
+        given = area.terrain, padded(debris, _DEBRIS, (1e5, 0, 0, 0)), grip, state.tip, atoms, piece
         luck = rng.random((_STEPS, 2))
         after, loaded, moves = jax.device_get(
             _drag(*arrays((*given, steps[1:] <= count, state.resistance_kohm, speed, luck)))

@@ -195,7 +195,7 @@ class Microscope:
         )
 
     def withdraw(self) -> Result:
-        self.state.feedback, self.state.withdrawn, self.state.held_z_nm = None, True, Z_RANGE_NM
+        self.state.withdraw()
         self.state.clock_s += 0.5
         return {"withdrawn": True}
 
@@ -222,7 +222,7 @@ class Microscope:
                 state.coarse_steps + (steps if direction == "Z+" else -steps), 0
             )
             if state.coarse_steps:
-                state.feedback, state.withdrawn, state.held_z_nm = None, True, Z_RANGE_NM
+                state.withdraw()
         elif steps >= 3:
             state.new_area()
         state.clock_s += steps / 300 + 0.1
@@ -246,7 +246,7 @@ class Microscope:
         found, hit = channels.signals(
             state, point, offset[2:], sensing.read(state, point), shift=shift
         )
-        found["current"] = found["current"].clip(-1.0004 * state.range_na, 1.0004 * state.range_na)
+        found["current"] = found["current"].clip(-state.saturation_na, state.saturation_na)
         return {name: float(value[0, 0]) for name, value in found.items()} | {"hit": hit}
 
     def _note_current(self) -> None:
@@ -269,7 +269,7 @@ class Microscope:
         state, cause = self.state, ""
         state.clock_s += seconds
         if state.feedback == "current":
-            if state.setpoint_na > 1.0004 * state.range_na:
+            if state.setpoint_na > state.saturation_na:
                 cause = "the setpoint lay beyond the current range"
             elif 1e3 * state.resistance_kohm < CONTACT_OHM:
                 cause = "the junction's resistance fell below 12.9 kΩ"
@@ -277,7 +277,7 @@ class Microscope:
             cause = "the tip met the surface"
         if cause:
             state.crash(cause)
-            state.feedback, state.withdrawn, state.held_z_nm = None, True, Z_RANGE_NM
+            state.withdraw()
             echo["crashed"] = f"{cause}, and the tip is now withdrawn"
         return echo
 

@@ -201,7 +201,7 @@ def _finished(
 
 def _local_density(state: State, point_nm: np.ndarray, low_ev: float, high_ev: float) -> Any:
     """ρ as the tip's apexes share it: its ends in energy, and a table between them."""
-    apexes, band = state.tip.apexes[state.tip.apexes[:, 3] > 0], state.band
+    apexes, band = state.apexes, state.band
     shares = np.ones(1)
     if len(apexes) > 1:
         single = dataclasses.replace(state.tip, apexes=jnp.array([[0.0, 0, 0, 1]]))

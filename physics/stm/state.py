@@ -20,7 +20,7 @@ from probegym.physics.chunks import arrays
 from probegym.physics.seeds import host_stream
 from probegym.physics.stm.area import Area, draw_area
 from probegym.physics.stm.data import Frame, Spectrum
-from probegym.physics.stm.scanner import Scanner
+from probegym.physics.stm.scanner import Z_RANGE_NM, Scanner
 from probegym.physics.stm.scenario import World, scenario
 
 
@@ -106,6 +106,16 @@ class State:
         return self.setpoint_na if self.feedback == "current" else self.free_current_na
 
     @property
+    def saturation_na(self) -> float:
+        """The most that the amplifier reads, a little over its range."""
+        return 1.0004 * self.range_na
+
+    @property
+    def apexes(self) -> np.ndarray:
+        """The tip's, as far as they are in use."""
+        return np.asarray(self.tip.apexes[self.tip.apexes[:, 3] > 0])
+
+    @property
     def resistance_kohm(self) -> float:
         return 1e6 * abs(self.bias_v) / self.current_na if self.current_na else math.inf
 
@@ -134,6 +144,9 @@ class State:
         self.reshape(tips.crashed, rng.random(tips.LUCK))
         self.area.add_bump(at, -rng.uniform(0.3, 1), width := rng.uniform(2, 5))
         self.log("crash", cause=cause, lost=self.area.clear(at, 2 * width))
+
+    def withdraw(self) -> None:
+        self.feedback, self.withdrawn, self.held_z_nm = None, True, Z_RANGE_NM
 
     def new_area(self) -> None:
         self.area, self.areas = draw_area(self.world, self.areas), self.areas + 1

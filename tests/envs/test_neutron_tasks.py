@@ -11,7 +11,7 @@ import probegym as pg
 from probegym.benchmarks import gate
 from probegym.benchmarks.neutron import blind
 from probegym.oracle.neutron import calibration, ladder
-from probegym.physics.neutron.families import FAMILIES
+from probegym.physics.neutron.families import FAMILIES, cut_share
 from probegym.physics.neutron.family import Measured
 
 MATCH = "neutron/guide_match"
@@ -188,9 +188,7 @@ class TestTheNineRewardFailures:
             own = truth("bender", seed)
             assert (
                 0.25
-                <= calibration.cut_share(
-                    FAMILIES["bender"].named(own.problem.context, own.solution)
-                )
+                <= cut_share(FAMILIES["bender"].named(own.problem.context, own.solution))
                 <= 0.85
             )
             assert (

@@ -11,7 +11,7 @@ from jaxtyping import Array
 from probegym.kernels.neutron import mirrors, unfolding
 from probegym.kernels.neutron.aiming import Funnel, Window
 from probegym.kernels.neutron.mirrors import Coating
-from probegym.kernels.neutron.rays import K_TO_V, Rays, Vector, along, fly, to_plane
+from probegym.kernels.neutron.rays import GRAVITY_M_S2, K_TO_V, Rays, Vector, along, fly, to_plane
 from probegym.kernels.numerics import Number
 from probegym.kernels.trigonometry import arctan2
 from probegym.physics.neutron.arithmetic import library
@@ -302,7 +302,7 @@ class EllipticGuide(Tube, name="Elliptic_guide_gravity"):
         """It has its own gravity, whether or not the run has."""
         pull = None
         if self.on("enableGravity"):
-            pull = along((0.0, 0.0, 0.0), -9.81 * self.enableGravity, self.around.up)
+            pull = along((0.0, 0.0, 0.0), -GRAVITY_M_S2 * self.enableGravity, self.around.up)
         walls = [mirrors.ellipse(k, self.profile(k), self.coating(), pull) for k in (0, 1)]
         end = mirrors.plane((0.0, 0.0, 1.0), self.l, None, pull)
         rays = mirrors.bounce(rays, walls, end, pull, strides=pull is not None)

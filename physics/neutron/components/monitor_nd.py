@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from probegym.kernels.neutron.aiming import Window
-from probegym.kernels.neutron.rays import K_TO_V, Rays, fly, round_times, to_plane
+from probegym.kernels.neutron.rays import K_TO_V, THERMAL_M_S, Rays, fly, round_times, to_plane
 from probegym.kernels.numerics import Number
 from probegym.kernels.trigonometry import arctan2
 from probegym.physics.errors import InputError
@@ -181,7 +181,7 @@ class MonitorND(Monitor, name="Monitor_nD"):
 
     def factor(self, rays: Rays) -> Number:
         flags = self.parsed.flags
-        factor = 2200 / rays.speed if "capture" in flags else 1.0
+        factor = THERMAL_M_S / rays.speed if "capture" in flags else 1.0
         return factor / (1e4 * self.outline()[0].area) if "cm2" in flags else factor
 
     def meet(self, rays: Rays) -> tuple[Rays, Array, Rays]:

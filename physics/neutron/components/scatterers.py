@@ -11,6 +11,7 @@ from probegym.kernels.batching import settled
 from probegym.kernels.neutron.aiming import Window, peaked
 from probegym.kernels.neutron.rays import (
     K_TO_V,
+    THERMAL_M_S,
     Rays,
     Vector,
     along,
@@ -81,7 +82,7 @@ class SansSpheres(Part, name="Sans_spheres"):
         forward = self.Phi * self.Delta_rho**2 * 4 / 3 * math.pi * self.R**3
         form = sphere_form(jnp.sqrt(dot(change, change)) * (self.R / K_TO_V))
         per_m = 2 * math.pi * forward * sphere_total(2 * k * self.R) / (k * self.R) ** 2
-        per_m += self.sigma_abs * 2200 / speed
+        per_m += self.sigma_abs * THERMAL_M_S / speed
         path = speed * (dt + solid_times(out, *self.solid())[1])
         solid_angle = (
             self.focus_xw * self.focus_yh * distance * jax.lax.rsqrt(dot(point, point)) ** 3

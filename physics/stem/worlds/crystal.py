@@ -23,6 +23,7 @@ from probegym.kernels.stem.render import (
     render_modulation,
     render_stamps,
 )
+from probegym.physics.padding import rounded_up
 from probegym.physics.stem.measurement import TILE_PX, Field
 from probegym.physics.stem.microscope import Microscope
 from probegym.physics.stem.specimen import Specimen
@@ -188,7 +189,7 @@ def make_crystal_world(
     first = first[((positions_nm[first] >= 0) & (positions_nm[first] < side_a / 10)).all(axis=1)]
     positions_nm, variants, cells = positions_nm[first], variants[first], cells[first]
 
-    capacity = 256 * math.ceil(count / 256)
+    capacity = rounded_up(count, 256)
     reach_a = 10 * TILE_PX * field.pixel_nm + 2 * STAMP_RADIUS_A
     expected = per_a2 * (1 - level.clustered + level.clustered / pattern.coverage) * reach_a**2
     per_frame = next(

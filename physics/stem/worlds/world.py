@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from probegym.kernels.neighbours import SparsePoints, cell_numbers
 from probegym.physics.executor import Executor, Progress, chunk_jit
+from probegym.physics.padding import padded
 from probegym.physics.stem.measurement import STRIDE_PX, TILE_PX, Field, resized
 from probegym.physics.stem.microscope import Microscope
 from probegym.physics.stem.specimen import Specimen
@@ -45,23 +46,22 @@ def make_marks(
     cells = cell_numbers(positions_nm, radius_nm)
     order = np.argsort(cells, kind="stable")
 
-    def padded(rows: Any, dtype: type, fill: float = 0) -> Any:
-        out = np.full((capacity, *np.shape(rows)[1:]), fill, dtype)
-        out[: len(order)] = rows[order] if np.ndim(rows) else rows
-        return out
+    def ordered(rows: Any, dtype: type, fill: float = 0) -> Any:
+        rows = rows[order] if np.ndim(rows) else np.full(len(order), rows)
+        return padded(rows, capacity, fill, dtype)
 
     radius: Any = np.asarray(radius_nm, np.float32)
     points = SparsePoints(
-        padded(positions_nm, np.float32, _NOWHERE_NM), padded(cells, np.int32, 2**31 - 1), radius
+        ordered(positions_nm, np.float32, _NOWHERE_NM), ordered(cells, np.int32, 2**31 - 1), radius
     )
     marks = Marks(
         points,
-        padded(values["types"], np.int32),
-        padded(values.get("d_prime", np.inf), np.float32),
-        padded(values.get("diameters_nm", 0), np.float32),
-        padded(values.get("morphologies", -1), np.int32),
+        ordered(values["types"], np.int32),
+        ordered(values.get("d_prime", np.inf), np.float32),
+        ordered(values.get("diameters_nm", 0), np.float32),
+        ordered(values.get("morphologies", -1), np.int32),
     )
-    return marks, padded(np.arange(len(order)), np.int32)
+    return marks, ordered(np.arange(len(order)), np.int32)
 
 
 class Rows(NamedTuple):
