@@ -10,7 +10,7 @@ from probegym.benchmarks.statistics import wilson_interval
 from probegym.physics.crystal.crystal import Crystal, CrystalsLike, read_crystals
 from probegym.physics.crystal.generator import generate_balanced
 from probegym.physics.crystal.symmetry import GROUP_SYSTEMS, stable_labels
-from probegym.physics.errors import InputError
+from probegym.physics.errors import InputError, need_extra
 from probegym.physics.structures.structure import HEAVIEST
 
 TREES = 500
@@ -59,12 +59,9 @@ def controls(
     Either defaults to `count` generated crystals of its split, with the systems in turn.
     `cell_metric` is privileged: it is given the true cell. Quarantined structures are left out.
     """
-    try:
-        from sklearn.ensemble import RandomForestClassifier
-    except ImportError:
-        raise InputError(
-            'The controls need scikit-learn: pip install "probegym[forest]".'
-        ) from None
+    need_extra("forest", "sklearn")
+    from sklearn.ensemble import RandomForestClassifier
+
     if not 14 <= count <= 100_000:
         raise InputError(f"Generate 14 to 100,000 crystals; got {count}.")
     fitting, scoring = (

@@ -16,6 +16,7 @@ from probegym.benchmarks.neutron.gradient import RAYS, Designer, within_limits
 from probegym.benchmarks.neutron.searches import CoordinateDescent
 from probegym.envs.task import make_instance
 from probegym.oracle.neutron.ladder import Problem
+from probegym.physics.errors import need_extra
 from probegym.physics.executor import chunk_jit
 from probegym.physics.neutron.families import FAMILIES
 from probegym.physics.seeds import fold, stream
@@ -41,6 +42,7 @@ def _ascended(designer: Designer, problem: Problem, key: Any) -> Any:
 
 def _cma(loss: Loss, start: np.ndarray, budget: int) -> np.ndarray:
     """The members of a generation share their rays."""
+    need_extra("dev", "cma")
     import cma
 
     strategy = cma.CMAEvolutionStrategy(start, 0.1, {"bounds": [0, 1], "seed": 1, "verbose": -9})

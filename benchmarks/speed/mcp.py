@@ -6,6 +6,7 @@ from typing import Any
 
 from probegym.benchmarks.speed.worker import Comparison, Worker
 from probegym.oracle.verdict import check
+from probegym.physics.errors import need_extra
 
 _JOBS = Path(__file__).with_name("tools_jobs.py")
 _ADDED_MS = 10
@@ -21,6 +22,7 @@ _CALLS: tuple[tuple[str, str, dict[str, Any], bool], ...] = (
 
 def calls(quick: bool) -> Comparison:
     """The median of 30 calls in Python, and through the SDK's client and `probegym serve`."""
+    need_extra("llm", "mcp")
     result = Comparison()
     for task, tool, arguments, picture in _CALLS[: 1 if quick else None]:
         medians = []

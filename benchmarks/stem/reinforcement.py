@@ -12,7 +12,7 @@ import pydantic
 from probegym.analysts.checkpoints import to_resume
 from probegym.benchmarks.stem.network_policy import FORMAT, FORMAT_VERSION, Head, NetworkPolicy
 from probegym.envs.stem.flat import FlatSpaces
-from probegym.physics.errors import InputError
+from probegym.physics.errors import need_extra
 from probegym.physics.executor import Progress
 from probegym.physics.files import PathLike, check_writable
 from probegym.physics.seeds import SEED_LIMIT
@@ -73,12 +73,9 @@ def train_baseline(
     Each of `worlds` is a set of settings of `probegym/Stem-v0`, by default under the paper's
     protocol. A finished run is not repeated; a killed one starts again.
     """
-    try:
-        import stable_baselines3
-    except ImportError:
-        raise InputError(
-            f'Training {algorithm} needs Stable-Baselines3: pip install "probegym[rl]".'
-        ) from None
+    need_extra("rl", "stable_baselines3")
+    import stable_baselines3
+
     plan, out = Schedule(**schedule), Path(out)
     check_writable(out)
     usual: dict[str, Any] = {"protocol": "paper"}

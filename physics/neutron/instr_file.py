@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from probegym.physics.errors import InputError
+from probegym.physics.errors import InputError, need_extra
 from probegym.physics.files import PathLike
 from probegym.physics.neutron.arithmetic import (
     ENGINE_HINT,
@@ -96,11 +96,10 @@ def with_defaults(path: PathLike, values: Mapping[str, Any]) -> str:
 
 def _tokens(path: Path, text: str) -> list[Any]:
     """As in McStas, its keywords count in any letter case, and those of C++ are plain names."""
-    try:
-        from antlr4 import InputStream
-        from mccode_antlr.grammar.McInstrLexer import McInstrLexer
-    except ImportError:
-        raise InputError('Reading .instr files needs: pip install "probegym[mcstas]"') from None
+    need_extra("mcstas", "mccode_antlr", "antlr4")
+    from antlr4 import InputStream
+    from mccode_antlr.grammar.McInstrLexer import McInstrLexer
+
     stream = InputStream(text)
     stream.name = str(path)
     lexer = _strict(McInstrLexer(stream), path)

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from probegym.physics.errors import InputError
+from probegym.physics.errors import InputError, need_extra
 
 MAX_SIDE_PX = 20_000
 PIXEL_RANGE_NM = (0.0005, 1.0)
@@ -118,12 +118,8 @@ def _tiff(path: Path) -> tuple[np.ndarray, Scales]:
 
 
 def _vendor(path: Path) -> tuple[np.ndarray, Scales]:
-    try:
-        reader = importlib.import_module(f"rsciio.{_READERS[path.suffix.lower()]}")
-    except ImportError:
-        raise InputError(
-            f"Reading {path.name} needs RosettaSciIO: pip install 'probegym[formats]'."
-        ) from None
+    need_extra("formats", "rsciio")
+    reader = importlib.import_module(f"rsciio.{_READERS[path.suffix.lower()]}")
     only = {"select_type": "images"} if path.suffix.lower() == ".emd" else {}
     images = [
         item for item in reader.file_reader(str(path), **only) if np.squeeze(item["data"]).ndim >= 2
