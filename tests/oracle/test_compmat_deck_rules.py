@@ -88,6 +88,9 @@ def test_vasp_tags_count_by_their_effect():
     )
     for other in ("IVDW = 202", "LVDW = .T.", "GGA = MK; LUSE_VDW = T; AGGAC = 0"):
         assert not failures(bilayer, "run/INCAR", "IVDW = 12", other)
+    assert not failures(bilayer, "run/INCAR", r"\Z", "VDW_S6 = 1; VDW_RADIUS = 50.2")
+    for off in ("VDW_S6 = 0", "VDW_SCALING = 0.01", "VDW_RADIUS = 2", "VDW_C6 = 4*0"):
+        assert failures(bilayer, "run/INCAR", r"\Z", off) == {"vasp: dispersion correction (IVDW)"}
     assert failures(bilayer, "run/INCAR", "IVDW", "#IVDW") == {"vasp: dispersion correction (IVDW)"}
     assert failures(bilayer, "run/INCAR", "ISIF = 2", "ISIF = 3") == {"vasp: relaxes"}
     assert failures(bilayer, "run/INCAR", r"\Z", "POTIM = 0") == {"vasp: relaxes"}
@@ -104,6 +107,16 @@ def test_vasp_tags_count_by_their_effect():
     assert not failures(slab, "run/INCAR", "\nDIPOL.*", "")
     for wrong in (("IDIPOL = 3", "IDIPOL = 1"), ("\nDIPOL.*", "\nDIPOL = 0 0 0")):
         assert failures(slab, "run/INCAR", *wrong) == {"vasp: dipole correction"}
+
+
+def test_a_functional_may_be_spelt_out_as_pw_x_reads_it():
+    problem = problem_with("pw_deck", "")
+    for name in ("sla+pz", "SLA-PZ-NOGX-NOGC", "pz sla", "LDA"):
+        assert not failures(problem, "pw.in", "ecutwfc", f"input_dft = '{name}', ecutwfc")
+    # With a blank or another term beside it, pw.x takes pz for the correlation alone.
+    for name in ("sla", "sla+pw", "sla+pz+pbx", "pz+nogx", " pz", "sla-pw-pbx-pbc"):
+        found = failures(problem, "pw.in", "ecutwfc", f"input_dft = '{name}', ecutwfc")
+        assert found == {"pw: input_dft"}
 
 
 def resettled(atoms, seed):

@@ -49,6 +49,11 @@ _SMEARINGS = {
     )
     for word in words.split()
 }
+_FUNCTIONALS = {
+    **{"pz sla": "pz", "slapz": "pz", "pbc pbx pw sla": "pbe", "pbe pw sla": "pbe"},
+    **{"psc psx pw sla": "pbesol"},
+}
+"""Short names, by the terms that `input_dft` may spell out, in any order."""
 _CHOICES = {
     "calculation": "scf nscf bands relax md vc-relax vc-md",
     "restart_mode": "from_scratch restart",
@@ -108,7 +113,9 @@ class PwDeck:
             case "pseudo_dir" if name in given:
                 return posixpath.normpath(given[name])
             case "input_dft":
-                return given.get(name, "from the pseudopotentials").lower()
+                written = given.get(name, "from the pseudopotentials").lower()
+                terms = set(re.findall("[a-z0-9]+", written)) - {"nogx", "nogc", "nonlc"}
+                return _FUNCTIONALS.get(" ".join(sorted(terms)), written)
             case "magnetisation":
                 return self._magnetisation()
             case "extra_physics":

@@ -41,9 +41,16 @@ _KINDS: dict[str, Any] = {
     **{tag: {bool: logical, int: integer, float: real}.get(type(v)) for tag, v in DEFAULTS.items()},
     **dict.fromkeys(("IBRION", "ISTART", "ISYM", "NBANDS", "NCORE", "NPAR", "KPAR"), integer),
     **dict.fromkeys(("ENCUT", "EDIFFG", "POTIM", "NELECT"), real),
+    **dict.fromkeys(("VDW_S6", "VDW_SCALING", "VDW_RADIUS"), real),
 }
 _PER_SPECIES = {"LDAUL": 2, "LDAUU": 0.0, "LDAUJ": 0.0}
-_LISTS = ("MAGMOM", "DIPOL", *_PER_SPECIES)
+_DISPERSION_RANGES = {
+    **dict.fromkeys(("VDW_S6", "VDW_SCALING"), (0.5, 1.5)),
+    **dict.fromkeys(("VDW_C6", "VDW_C6AU"), (0.1, np.inf)),
+    "VDW_RADIUS": (10.0, np.inf),
+}
+"""Wide enough for the published scalings, and for pairs across a gap between layers, in Å."""
+_LISTS = ("MAGMOM", "DIPOL", "VDW_C6", "VDW_C6AU", *_PER_SPECIES)
 _DISPERSIONS = (1, 10, 11, 12, 13, 14, 15, 2, 20, 21, 202, 263, 3, 4)
 
 
@@ -162,6 +169,9 @@ class VaspDeck:
         if self.setting("LUSE_VDW") and self.tags.get("AGGAC") != 0 and "BPARAM" not in self.tags:
             return "nonlocal without AGGAC = 0"
         added = self.setting("IVDW") in _DISPERSIONS or self.setting("LVDW")
+        for tag, (low, high) in _DISPERSION_RANGES.items():
+            if added and not low <= np.max(self.tags.get(tag, low)) <= high:
+                return f"added, but undone or distorted by {tag}"
         return ("none", "added", "nonlocal", "both")[added + 2 * self.setting("LUSE_VDW")]
 
     def _functional(self) -> str:
