@@ -1,9 +1,11 @@
 """The one result type of every grader, and the rules by which values pass."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any, Literal
+
+import numpy as np
 
 Rule = Literal["absolute", "relative", "at_least", "at_most", "holds"]
 Cause = Literal["scientific", "software usage", "format", "time limit"]
@@ -85,6 +87,18 @@ def check(name: str, value: object, rule: Rule, reference: float, tolerance: flo
         passed,
         f"{number:.4g} is {'' if passed else 'not '}{wanted}",
     )
+
+
+def near(name: str, values: Any, truth: Any, rtol: float = 0.0, atol: float = 0.0) -> Check:
+    """Of the entry that is worst off: each may miss by max(atol, rtol·|its truth|)."""
+    values, truth = np.asarray(values, float), np.asarray(truth, float)
+    slack = np.maximum(atol, rtol * abs(truth))
+    with np.errstate(all="ignore"):
+        misses = np.nan_to_num(abs(values - truth) / slack)
+    at = np.unravel_index(misses.argmax(), truth.shape)
+    found = check(name, float(values[at]), "absolute", float(truth[at]), float(slack[at]))
+    where = f"entry {'.'.join(map(str, at))}: " if at else ""
+    return replace(found, reason=where + found.reason)
 
 
 def holds(name: str, passed: object, reason: str, cause: Cause | None = None) -> Check:

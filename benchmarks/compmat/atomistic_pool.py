@@ -63,7 +63,7 @@ write_dump all custom {zincblende.DUMP} id type x y z fx fy fz modify append yes
 displace_atoms moved{kind} move {" ".join(map(str, -move))} units box
 """
     model = f"Si Si Si {epsilon} {sigma} 1.8 {three_body} {gamma} {-1 / 3} 7.049556277 0.6022245584"
-    files = {zincblende.DATA: zincblende.data_text(crystal), "model.sw": f"{model} 4 0 0\n"}
+    files = {zincblende.DATA: zincblende.supercell_text(a), "model.sw": f"{model} 4 0 0\n"}
     return {"a_a": a, "frames": frames, "dump": run_lammps(deck, files, zincblende.DUMP)}
 
 

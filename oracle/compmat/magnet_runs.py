@@ -1,11 +1,11 @@
 """Synthetic total energies of collinear orders, and the words that the magnetic tasks share."""
 
-import json
 from typing import Any, NamedTuple
 
 import ase
 import numpy as np
 
+from probegym.oracle.compmat.job_files import json_text
 from probegym.physics.compmat.decks.write import poscar_text
 from probegym.physics.compmat.magnets import fit_exchange, shell_energies
 
@@ -98,15 +98,3 @@ def draw_runs(
         fit_exchange(derivatives[:count], energies),
     )
     return Runs(files, str(rows[bad]["name"]), *fits, signs[count:], derivatives[count:])
-
-
-def json_text(fields: dict[str, Any]) -> str:
-    """With a line for each field, and for each row of a table."""
-
-    def lines(value: Any) -> str:
-        value = value.tolist() if hasattr(value, "tolist") else value
-        if isinstance(value, list) and isinstance(value[0], list | dict):
-            return "[\n" + ",\n".join(f"    {json.dumps(row)}" for row in value) + "\n  ]"
-        return json.dumps(value)
-
-    return "{\n" + ",\n".join(f'  "{key}": {lines(own)}' for key, own in fields.items()) + "\n}\n"

@@ -1,6 +1,7 @@
 """The rules for an answer's numbers and labels. A task's folder names them by their `kind`."""
 
 import abc
+import inspect
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ import pydantic
 from pydantic import Field
 
 from probegym.oracle.compmat.submission import Fault, Submission
-from probegym.oracle.verdict import Check, check, holds
+from probegym.oracle.verdict import Check, check, holds, near
 from probegym.physics.settings import ANY_CASE, Settings
 
 
@@ -38,7 +39,7 @@ class Rule(Settings, abc.ABC):
     kinds: ClassVar[dict[str, type["Rule"]]] = {}
 
     def __init_subclass__(cls) -> None:
-        if not cls.__name__.startswith("_") and ".families." not in cls.__module__:
+        if not inspect.isabstract(cls) and ".families." not in cls.__module__:
             Rule.kinds[re.sub("(?<=.)(?=[A-Z])", "_", cls.__name__).lower()] = cls
 
     @abc.abstractmethod
@@ -71,15 +72,7 @@ class _Near(_Field):
     atol: Slack = 0.0
 
     def _compare(self, values: Any, truth: Any, atol: float | None = None) -> Check:
-        """Of the entry that is worst off: each may miss by max(atol, rtol·|truth|)."""
-        values, truth = np.asarray(values, float), np.asarray(truth, float)
-        slack = np.maximum(self.atol if atol is None else atol, self.rtol * abs(truth))
-        with np.errstate(all="ignore"):
-            misses = np.nan_to_num(abs(values - truth) / slack)
-        at = np.unravel_index(misses.argmax(), truth.shape)
-        found = check(self.field, float(values[at]), "absolute", float(truth[at]), float(slack[at]))
-        where = f"entry {'.'.join(map(str, at))}: " if at else ""
-        return replace(found, reason=where + found.reason)
+        return near(self.field, values, truth, self.rtol, self.atol if atol is None else atol)
 
 
 class Scalar(_Near):
@@ -158,9 +151,8 @@ class JointSign(Rule):
 
     def checks(self, submission: Submission) -> list[Check]:
         def under(sign: int) -> list[Check]:
-            slack = {name: max(self.atol, self.rtol * abs(t)) for name, t in self.truth.items()}
             return [
-                check(name, submission.numbers(name), "absolute", sign * truth, slack[name])
+                near(name, submission.numbers(name), sign * truth, self.rtol, self.atol)
                 for name, truth in self.truth.items()
             ]
 
@@ -187,12 +179,7 @@ class Integer(_Field):
 
     def checks(self, submission: Submission) -> Iterator[Check]:
         values = submission.numbers(self.field, np.shape(self.truth))
-        yield _Exactly(field=self.field, rtol=0)._compare(values, self.truth)
-
-
-class _Exactly(_Near):
-    def checks(self, submission: Submission) -> Iterable[Check]:
-        return ()
+        yield near(self.field, values, self.truth)
 
 
 class Counts(_Field):

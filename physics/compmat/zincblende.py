@@ -10,6 +10,7 @@ from ase.build import bulk
 from ase.io.lammpsdata import read_lammps_data
 
 from probegym.kernels.compmat.phonons import ForceConstants
+from probegym.physics.compmat.decks.lammps_atoms import data_text
 from probegym.physics.compmat.junctions import Conductance, phonon_conductance, phonon_junction
 from probegym.physics.compmat.lammps_outputs import read_lammps_dump
 from probegym.physics.compmat.phonons import force_constants, supercell_constants
@@ -29,16 +30,10 @@ def cubic_cells(structure: str, a_a: float, cells: int) -> ase.Atoms:
     return atoms
 
 
-def data_text(atoms: ase.Atoms) -> str:
-    """A LAMMPS data file of a cubic cell, without masses."""
-    box = "".join(f"0.0 {atoms.cell[0, 0]:.8f} {axis}lo {axis}hi\n" for axis in "xyz")
-    rows = "".join(
-        f"{number} {kind} {x:.8f} {y:.8f} {z:.8f}\n"
-        for number, (kind, (x, y, z)) in enumerate(
-            zip(atoms.numbers, atoms.positions, strict=True), 1
-        )
-    )
-    return f"Zincblende\n\n{len(atoms)} atoms\n2 atom types\n\n{box}\nAtoms # atomic\n\n{rows}"
+def supercell_text(a_a: float) -> str:
+    """The LAMMPS data file of 2 × 2 × 2 cubic cells."""
+    atoms = cubic_cells("zincblende", a_a, 2)
+    return data_text(atoms, atoms.numbers.tolist(), "Zincblende")
 
 
 def read_supercell(text: str) -> ase.Atoms:

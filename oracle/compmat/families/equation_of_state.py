@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probegym.oracle.compmat.deck_runs import job_file
+from probegym.oracle.compmat.job_files import job_file
 from probegym.oracle.compmat.problem import Problem, numeric_problem
 from probegym.oracle.compmat.rules import Label, Scalar
 from probegym.physics.compmat.equation_of_state import EquationOfState

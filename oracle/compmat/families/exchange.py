@@ -4,14 +4,8 @@ import ase
 import numpy as np
 from ase.build import bulk
 
-from probegym.oracle.compmat.magnet_runs import (
-    FIT,
-    HAMILTONIAN,
-    RUNS,
-    draw_runs,
-    draw_spin,
-    json_text,
-)
+from probegym.oracle.compmat.job_files import json_text
+from probegym.oracle.compmat.magnet_runs import FIT, HAMILTONIAN, RUNS, draw_runs, draw_spin
 from probegym.oracle.compmat.problem import Problem, numeric_problem
 from probegym.oracle.compmat.rules import Curve, Label
 

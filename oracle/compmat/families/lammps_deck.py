@@ -8,8 +8,9 @@ import numpy as np
 from ase.build import bulk
 from ase.data import atomic_masses, atomic_numbers
 
-from probegym.oracle.compmat.deck_runs import deck_answer, job_file
 from probegym.oracle.compmat.decks import DeckSettings, DeckStructure, LammpsPotential, PairTerm
+from probegym.oracle.compmat.decks.runs import deck_answer
+from probegym.oracle.compmat.job_files import job_file
 from probegym.oracle.compmat.problem import Problem
 from probegym.physics.compmat.decks.lammps_atoms import data_text
 from probegym.physics.compmat.decks.potentials import kolmogorov_crespi_text, setfl_text, sw_text

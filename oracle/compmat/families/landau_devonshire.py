@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from probegym.oracle.compmat.magnet_runs import json_text
+from probegym.oracle.compmat.job_files import json_text
 from probegym.oracle.compmat.problem import Problem, numeric_problem
 from probegym.oracle.compmat.rules import Scalar
 from probegym.physics.compmat.ferroelectrics import landau_devonshire, polar_fields

@@ -2,13 +2,8 @@
 
 import numpy as np
 
-from probegym.oracle.compmat.magnet_runs import (
-    BINDER,
-    HAMILTONIAN,
-    NEEL,
-    draw_antiferromagnet,
-    json_text,
-)
+from probegym.oracle.compmat.job_files import json_text
+from probegym.oracle.compmat.magnet_runs import BINDER, HAMILTONIAN, NEEL, draw_antiferromagnet
 from probegym.oracle.compmat.problem import Problem, numeric_problem
 from probegym.oracle.compmat.rules import Scalar
 from probegym.physics.compmat.magnets import neel_magnet

@@ -71,7 +71,7 @@ def draw_run(rng: np.random.Generator) -> ForceRun:
 def _run(index: int) -> ForceRun:
     stored = pool()["forces"][index]
     dump, frames = stored["dump"], stored["frames"]
-    data = zincblende.data_text(zincblende.cubic_cells("zincblende", stored["a_a"], 2))
+    data = zincblende.supercell_text(stored["a_a"])
     supercell = zincblende.read_supercell(data)
     rows = read_lammps_dump_text(io.StringIO(dump), index=slice(None), order=False)
     (unit, right), (_, wrong) = (

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from ase.build import bulk
 
-from probegym.oracle.compmat.deck_runs import deck_answer, job_file, job_structure
 from probegym.oracle.compmat.decks import DeckSettings, DeckStructure, KMesh
+from probegym.oracle.compmat.decks.runs import deck_answer
+from probegym.oracle.compmat.job_files import job_file, job_structure
 from probegym.oracle.compmat.problem import Problem
 from probegym.physics.compmat.decks.recipes import METALS, job_atoms, pw_file, pw_namelists
 from probegym.physics.compmat.decks.write import PSEUDO_DIR, poscar_text

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.constants import Boltzmann, elementary_charge
 
-from probegym.oracle.compmat.deck_runs import deck_answer, job_file
 from probegym.oracle.compmat.decks import DeckSettings, VampireModel
+from probegym.oracle.compmat.decks.runs import deck_answer
+from probegym.oracle.compmat.job_files import job_file
 from probegym.oracle.compmat.problem import Problem
 from probegym.physics.compmat.decks.recipes import SCAN_KEYWORDS, tb2j_command, vampire_files
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probegym.oracle.compmat.magnet_runs import json_text
+from probegym.oracle.compmat.job_files import json_text
 from probegym.oracle.compmat.problem import Problem, numeric_problem
 from probegym.oracle.compmat.rules import Curve, Integer, Scalar
 from probegym.physics.compmat.altermagnets import hall_fields, splitting_fields

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from probegym.kernels.compmat.bonds import Bonds, bloch_sum
-from probegym.oracle.compmat.magnet_runs import HAMILTONIAN, draw_spin, json_text
+from probegym.oracle.compmat.job_files import json_text
+from probegym.oracle.compmat.magnet_runs import HAMILTONIAN, draw_spin
 from probegym.oracle.compmat.problem import Problem, numeric_problem
 from probegym.oracle.compmat.rules import Multiset, Scalar
 from probegym.physics.compmat.bonds import make_bonds

@@ -7,7 +7,7 @@ import numpy as np
 from ase.build import bulk, make_supercell
 from ase.geometry import minkowski_reduce
 
-from probegym.oracle.compmat.magnet_runs import json_text
+from probegym.oracle.compmat.job_files import json_text
 from probegym.oracle.compmat.problem import Problem, numeric_problem
 from probegym.oracle.compmat.rules import Counts
 from probegym.physics.compmat.decks.vasp import read_poscar

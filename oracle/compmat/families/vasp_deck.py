@@ -6,8 +6,9 @@ import ase
 import numpy as np
 from ase.build import bulk, mx2
 
-from probegym.oracle.compmat.deck_runs import deck_answer, job_file, job_structure
 from probegym.oracle.compmat.decks import DeckMoments, DeckSettings, DeckStructure, KMesh
+from probegym.oracle.compmat.decks.runs import deck_answer
+from probegym.oracle.compmat.job_files import job_file, job_structure
 from probegym.oracle.compmat.problem import Problem
 from probegym.physics.compmat.decks.recipes import job_atoms, vasp_files, vasp_tags
 from probegym.physics.compmat.decks.write import poscar_text

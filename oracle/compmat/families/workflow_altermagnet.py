@@ -3,7 +3,7 @@
 import numpy as np
 
 from probegym.oracle.compmat.families import substitutions
-from probegym.oracle.compmat.magnet_runs import json_text
+from probegym.oracle.compmat.job_files import json_text
 from probegym.oracle.compmat.problem import Problem, numeric_problem
 from probegym.oracle.compmat.rules import Curve
 from probegym.physics.compmat.altermagnets import group_splittings

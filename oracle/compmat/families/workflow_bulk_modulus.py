@@ -4,8 +4,8 @@ import contextlib
 
 import numpy as np
 
-from probegym.oracle.compmat.deck_runs import job_file
 from probegym.oracle.compmat.families.equation_of_state import FORM
+from probegym.oracle.compmat.job_files import job_file
 from probegym.oracle.compmat.problem import Problem, numeric_problem
 from probegym.oracle.compmat.rules import Scalar
 from probegym.physics.compmat.decks.write import PSEUDO_DIR

@@ -111,10 +111,10 @@ def read_data(text: str, atom_style: str | None = None) -> tuple[Box, dict[int, 
         return Box(types, low, cell, np.array([count(r[kind]) for r in rows]), positions), masses
 
 
-def data_text(atoms: ase.Atoms, types: list[int]) -> str:
+def data_text(atoms: ase.Atoms, types: list[int], title: str = "Atoms for LAMMPS") -> str:
     """Without masses. The cell must be lower triangular, as LAMMPS wants it."""
     cell = atoms.cell.array
-    lines = ["Atoms for LAMMPS", "", f"{len(atoms)} atoms", f"{max(types)} atom types", ""]
+    lines = [title, "", f"{len(atoms)} atoms", f"{max(types)} atom types", ""]
     lines += [f"0.0 {cell[i, i]:.8f} {axis}lo {axis}hi" for i, axis in enumerate("xyz")]
     rows = enumerate(zip(types, atoms.positions, strict=True), 1)
     lines += ["", "Atoms # atomic", ""]

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from probegym.oracle.compmat.deck_runs import _DeckRule
-from probegym.oracle.compmat.equivalence import reducing
+from probegym.oracle.compmat.decks.equivalence import reducing
+from probegym.oracle.compmat.decks.runs import DeckRule
 from probegym.oracle.compmat.rules import Slack
 from probegym.oracle.verdict import Check
 from probegym.physics.compmat.decks.cells import vacuum_axes
@@ -16,7 +16,7 @@ from probegym.physics.compmat.decks.kpoints import Mesh, least_divisions
 from probegym.physics.settings import ANY_CASE
 
 
-class _Kpoints(_DeckRule):
+class _Kpoints(DeckRule):
     code: Annotated[Literal["vasp", "pw"], ANY_CASE]
 
 

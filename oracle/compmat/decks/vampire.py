@@ -7,8 +7,8 @@ import numpy as np
 import pydantic
 from pydantic import Field
 
-from probegym.oracle.compmat.deck_runs import _DeckRule
-from probegym.oracle.compmat.equivalence import Match, Tolerance, matches
+from probegym.oracle.compmat.decks.equivalence import Match, Tolerance, matches
+from probegym.oracle.compmat.decks.runs import DeckRule
 from probegym.oracle.compmat.rules import Numbers, Slack
 from probegym.oracle.verdict import Check
 from probegym.physics.compmat.decks.cells import crystal
@@ -18,7 +18,7 @@ CATEGORIES = "a unit-cell-category for each sublattice"
 _Triple = tuple[float, float, float]
 
 
-class VampireModel(_DeckRule):
+class VampireModel(DeckRule):
     """Each of `sites` is a sublattice with its own material, in any order, origin or supercell.
 
     A bond is i, j, the cell of j, and J in joules, for E = −J sᵢ·sⱼ with unit vectors. It is given

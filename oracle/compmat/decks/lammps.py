@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 from pydantic import Field
 
-from probegym.oracle.compmat.deck_runs import _DeckRule
+from probegym.oracle.compmat.decks.runs import DeckRule
 from probegym.oracle.compmat.rules import Slack
 from probegym.oracle.verdict import Check
 from probegym.physics.compmat.decks.lammps_pairs import Term
@@ -44,7 +44,7 @@ class PairTerm(Settings):
             yield (i, j), Term(self.style, self.file, self.text, elements, tuple(self.numbers))
 
 
-class LammpsPotential(_DeckRule):
+class LammpsPotential(DeckRule):
     """Whenever atoms move, these `terms` and no others act between each pair of types."""
 
     code: Annotated[Literal["lammps"], ANY_CASE] = "lammps"

@@ -1,15 +1,10 @@
 """Finding and reading the decks that an answer's `runs` name."""
 
 import abc
-import json
 import posixpath
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal
 from weakref import WeakKeyDictionary
-
-import ase
-import numpy as np
 
 from probegym.oracle.compmat.problem import answer_file
 from probegym.oracle.compmat.rules import Rule
@@ -37,7 +32,7 @@ _READERS: dict[str, tuple[str, Callable[[str, Read], Any]]] = {
 _read: WeakKeyDictionary[Submission, dict[tuple[str, str], Any]] = WeakKeyDictionary()
 
 
-class _DeckRule(Rule):
+class DeckRule(Rule):
     """Of the deck that `runs` lists under the label `run`, or else of that at `path`."""
 
     code: Code
@@ -99,22 +94,3 @@ def _deck(submission: Submission, code: str, path: str) -> Any:
 
 def deck_answer(runs: Mapping[str, str], files: Mapping[str, str]) -> dict[str, str]:
     return {**files, **answer_file({"runs": runs})}
-
-
-def job_file(job: Mapping[str, Any]) -> dict[str, str]:
-    """With each list of numbers on one line."""
-    text = json.dumps(job, indent=1)
-    return {
-        "job.json": re.sub(r"\[[^][{}]*\]", lambda m: json.dumps(json.loads(m[0])), text) + "\n"
-    }
-
-
-def job_structure(atoms: ase.Atoms, rng: np.random.Generator) -> dict[str, Any]:
-    """The cell and the shuffled atoms, with their moments if any has one."""
-    moments = atoms.get_initial_magnetic_moments()
-    sites = [
-        {"element": atoms.symbols[i], "position_a": (atoms.positions[i].round(6) + 0.0).tolist()}
-        | ({"moment_bohr": float(moments[i])} if moments.any() else {})
-        for i in rng.permutation(len(atoms))
-    ]
-    return {"cell_a": (atoms.cell.array.round(6) + 0.0).tolist(), "atoms": sites}

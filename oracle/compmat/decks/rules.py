@@ -12,8 +12,8 @@ import numpy as np
 import pydantic
 from pydantic import Field
 
-from probegym.oracle.compmat.deck_runs import _DeckRule
-from probegym.oracle.compmat.equivalence import Match, Tolerance, bases, matches
+from probegym.oracle.compmat.decks.equivalence import Match, Tolerance, bases, matches
+from probegym.oracle.compmat.decks.runs import DeckRule
 from probegym.oracle.compmat.rules import Number, Numbers, Slack
 from probegym.oracle.verdict import Cause, Check, check
 from probegym.physics.compmat.decks.cells import crystal
@@ -26,7 +26,7 @@ from probegym.physics.structures.cif import parse_cif
 Value = bool | int | float | str | list[int | float | str]
 
 
-class DeckSettings(_DeckRule):
+class DeckSettings(DeckRule):
     """Settings by effective value: the written one, or else the code's default.
 
     A check is named after its setting, or as `names` says. Failures of those in `usage` count as
@@ -94,7 +94,7 @@ def _reference(text: str) -> ase.Atoms:
     return crystal(found.numbers.tolist(), found.cell_a, found.positions_a)
 
 
-class _Matching(_DeckRule):
+class _Matching(DeckRule):
     structure: str
     matching: Annotated[Literal["symmetry", "translation"], ANY_CASE] = "symmetry"
     one_to_one: bool = False
