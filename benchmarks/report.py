@@ -91,8 +91,9 @@ def _tests(ranked: Sequence[Evaluation]) -> Block | None:
         pass_fail = other.setup["pass_fail"]
         if len(own) > 1:
             p_values.append((statistics.mcnemar if pass_fail else statistics.wilcoxon)(best, own))
-            low, high = statistics.mean_interval(best - own) or (0, 0)
-            gap = f"{np.mean(best - own):.3f} ({low:.3f} to {high:.3f})"
+            gap = statistics.with_interval(
+                np.mean(best - own), statistics.mean_interval(best - own)
+            )
             margin = _margin(ranked[0])
             equal = "" if pass_fail else f"{statistics.tost(best, own, margin, True):.2g}"
             rows.append([other.setup["agent"], str(len(own)), gap, equal])

@@ -6,7 +6,6 @@ A rerun skips what is finished. Names on the command line choose some of them.
 import json
 import re
 import sys
-from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from probegym.benchmarks.compmat import studies as compmat
@@ -18,13 +17,14 @@ from probegym.benchmarks.report import report
 from probegym.benchmarks.stem import artefacts, navigation, studies, world_studies
 from probegym.benchmarks.stm import studies as stm
 from probegym.benchmarks.stm import training as stm_training
+from probegym.benchmarks.tables import Studies
 from probegym.physics.errors import unknown_name
 from probegym.physics.files import write_text
 
 OUT = Path("out/reproduce")
 
 
-def reproduce(out: Path, chosen: Mapping[str, Mapping[str, Callable[[], dict[str, str]]]]) -> None:
+def reproduce(out: Path, chosen: Studies) -> None:
     """Write `<study>.md` for each study. Delete the folder to start afresh."""
     for study, cases in chosen.items():
         rows = {}
@@ -51,9 +51,8 @@ def reproduce_grid(name: str) -> Path:
 
 
 def main(names: list[str]) -> None:
-    tables = studies.STUDIES | world_studies.STUDIES | navigation.STUDIES | neutron.STUDIES
-    tables |= stm.STUDIES
-    tables |= crystal.STUDIES | compmat.STUDIES
+    homes = studies, world_studies, navigation, neutron, stm, crystal, compmat
+    tables = {name: cases for home in homes for name, cases in home.STUDIES.items()}
     every = [*tables, *built_in_grids(), "training"]
     for name in names:
         if name not in every:

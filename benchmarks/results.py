@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probegym.benchmarks.statistics import score_interval
+from probegym.benchmarks.statistics import score_interval, with_interval
 from probegym.benchmarks.store import TABLE, Store, open_store
 from probegym.envs.core import Status
 from probegym.envs.records import Trace, transcript_of, unpack
@@ -87,10 +87,7 @@ class Evaluation:
 
     def figure(self, digits: int = 3) -> str:
         """The mean, with its 95% interval in brackets."""
-        if self.mean is None:
-            return "none"
-        interval = " to ".join(f"{bound:.{digits}f}" for bound in self.ci95 or ())
-        return f"{self.mean:.{digits}f}" + (f" ({interval})" if interval else "")
+        return "none" if self.mean is None else with_interval(self.mean, self.ci95, f".{digits}f")
 
     def paired_with(self, other: "Evaluation") -> tuple[np.ndarray, np.ndarray]:
         """The scores of both, on the seeds that both have a score for."""

@@ -1,5 +1,7 @@
 """Intervals, tests and errors of reported numbers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
@@ -30,6 +32,12 @@ def mean_interval(
         rng=0,
     ).confidence_interval
     return float(interval.low), float(interval.high)
+
+
+def with_interval(value: float, interval: Sequence[float] | None, spec: str = ".3f") -> str:
+    """As `0.500 (0.400 to 0.600)`."""
+    bounds = " to ".join(format(bound, spec) for bound in interval or ())
+    return format(value, spec) + (f" ({bounds})" if bounds else "")
 
 
 def upper_bound(scores: np.ndarray, confidence: float = 0.95) -> float:

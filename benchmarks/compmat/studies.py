@@ -1,7 +1,6 @@
 """The studies behind the computational-materials suite's figures."""
 
 import json
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -9,13 +8,19 @@ import numpy as np
 from probegym.benchmarks.compmat.blind import leaves
 from probegym.benchmarks.gate import audit
 from probegym.benchmarks.runner import evaluate
+from probegym.benchmarks.tables import (
+    Row,
+    Studies,
+    blind_cell,
+    yes_or_no,
+)
 from probegym.envs.compmat.names import FAMILIES, PREPARE
 from probegym.envs.task import make_instance, make_task
 from probegym.oracle.compmat.problem import Problem, grade
 from probegym.oracle.compmat.submission import ANSWER, Submission
 
 
-def solved(name: str, seeds: int = 50) -> dict[str, str]:
+def solved(name: str, seeds: int = 50) -> Row:
     """On held-out seeds, under reduced guidance: the worked solution, and every wrong approach."""
     task = make_task(f"compmat/{name}", guidance="reduced")
     found = evaluate(task, "reference", range(seeds))
@@ -31,7 +36,7 @@ def solved(name: str, seeds: int = 50) -> dict[str, str]:
     }
 
 
-def gate(name: str, seeds: int = 1000) -> dict[str, str]:
+def gate(name: str, seeds: int = 1000) -> Row:
     """Distinct answers are counted to three significant digits, until there are 200."""
     task = make_task(f"compmat/{name}")
     (result,) = audit(task.name, seeds=seeds, agent="idle").values()
@@ -42,8 +47,8 @@ def gate(name: str, seeds: int = 1000) -> dict[str, str]:
     best = max(result.probes.values(), key=lambda probe: probe.mean)
     return {
         "Distinct answers": f"{len(answers)} of {count}",
-        "Best blind answer": f"{best.mean:.3f} ({best.upper_bound:.3f})",
-        "Admitted": "yes" if result.verdict.passed else "no",
+        "Best blind answer": blind_cell(best),
+        "Admitted": yes_or_no(result.verdict.passed),
     }
 
 
@@ -54,7 +59,7 @@ def _rounded(problem: Problem, name: str) -> str:
     return str([(at, f"{own:.3g}" if type(own) is float else own) for at, own in values])
 
 
-STUDIES: dict[str, dict[str, Callable[[], dict[str, str]]]] = {
+STUDIES: Studies = {
     "compmat_solved": {name: partial(solved, name) for name in FAMILIES},
     "compmat_gate": {name: partial(gate, name) for name in FAMILIES},
 }

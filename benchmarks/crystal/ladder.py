@@ -10,6 +10,7 @@ import numpy as np
 
 from probegym.analysts.crystal.solve import solve
 from probegym.benchmarks.crystal.controls import share
+from probegym.benchmarks.statistics import with_interval
 from probegym.envs.crystal import words
 from probegym.physics.crystal.cameras import CamerasLike, read_cameras
 from probegym.physics.crystal.crystal import Crystal, CrystalsLike, read_crystals
@@ -57,7 +58,7 @@ class Ladder:
     def text(self) -> str:
         lines = [f"crystal/{self.task}, {len(self.names)} structures"]
         for rung, own in self.record()["rungs"].items():
-            figure = "{:.3f} ({:.3f} to {:.3f})".format(own["accuracy"], *own["ci95"])
+            figure = with_interval(own["accuracy"], own["ci95"])
             lines.append(f"  {rung:<9}{figure}  {RUNGS[rung]}")
         if self.perception_share is not None:
             lines.append(f"  Perception share {self.perception_share:.3f}")

@@ -1,4 +1,4 @@
-"""The studies behind the crystal figures. Each case returns one table row.
+"""The studies behind the crystal figures.
 
 Those on the published sets read them from the folder that PROBEGYM_CRYSTAL_SETS names, by default
 `shared/data/oracle` beside the checkout.
@@ -17,11 +17,17 @@ from PIL import Image
 from probegym.analysts.crystal.solve import solve
 from probegym.analysts.crystal.training import train_classifier
 from probegym.benchmarks.crystal import distortions
-from probegym.benchmarks.crystal.controls import controls, share
+from probegym.benchmarks.crystal.controls import controls
 from probegym.benchmarks.crystal.peers import ase_views
 from probegym.benchmarks.gate import audit
 from probegym.benchmarks.runner import evaluate
-from probegym.benchmarks.statistics import mean_interval
+from probegym.benchmarks.statistics import mean_interval, with_interval
+from probegym.benchmarks.tables import (
+    Row,
+    Studies,
+    gate_row,
+    share_cell,
+)
 from probegym.oracle.crystal.ceiling import ceiling
 from probegym.oracle.crystal.placement import place_cameras
 from probegym.physics.crystal.cameras import condition, read_cameras
@@ -31,8 +37,6 @@ from probegym.physics.crystal.symmetry import GROUP_SYSTEMS, SYSTEMS, space_grou
 from probegym.physics.crystal.views import Views
 from probegym.physics.seeds import host_stream
 
-Row = dict[str, str]
-
 
 def published(name: str) -> Path:
     return Path(os.environ.get("PROBEGYM_CRYSTAL_SETS", "../shared/data/oracle"), f"{name}.extxyz")
@@ -41,11 +45,6 @@ def published(name: str) -> Path:
 @functools.cache
 def _set(name: str) -> list[Crystal]:
     return read_crystals(published(name))
-
-
-def _figure(passes: np.ndarray) -> str:
-    own = share(passes)
-    return "{:.3f} ({:.3f} to {:.3f})".format(own["accuracy"], *own["ci95"])
 
 
 def as_jpeg(views: Views, quality: int = 75) -> Views:
@@ -76,8 +75,8 @@ def from_pixels(name: str, pictures: str) -> Row:
         rows.append((space_group(crystal), found.space_group, bool(same), found.sure))
     truth, group, atoms, sure = np.transpose(rows)
     return {
-        "System": _figure(GROUP_SYSTEMS[group] == GROUP_SYSTEMS[truth]),
-        "Space group": _figure(group == truth),
+        "System": share_cell(GROUP_SYSTEMS[group] == GROUP_SYSTEMS[truth]),
+        "Space group": share_cell(group == truth),
         "All atoms": f"{atoms.sum()} of {len(rows)}",
         "Unsure": str((1 - sure).sum()),
         "Sure and wrong": str((sure * (group != truth)).sum()),
@@ -119,19 +118,19 @@ def robust(methods: tuple[str, str], corrupted: bool) -> Row:
     every = _outcomes(methods)
     own = every[:, every[0, :, 0] == corrupted]
     before, after = own[..., 1].mean(1), own[..., 3].mean(1)
-    low, high = mean_interval(before - after, per=before) or (0, 0)
+    cut = mean_interval(before - after, per=before)
     return {
         "Cases": str(own[..., 0].size),
         "Before, mÅ (labels right)": f"{1e3 * before.mean():.2f} ({own[..., 2].mean():.1%})",
         "After": f"{1e3 * after.mean():.2f} ({own[..., 4].mean():.1%})",
-        "Cut": f"{1 - after.mean() / before.mean():.1%} ({low:.1%} to {high:.1%})",
+        "Cut": with_interval(1 - after.mean() / before.mean(), cut, ".1%"),
     }
 
 
 def forests(generated: bool) -> Row:
     found = controls() if generated else controls(_set("train"), _set("eval"))
     return {
-        f"{name}, {task}": "{:.3f} ({:.3f} to {:.3f})".format(own["accuracy"], *own["ci95"])
+        f"{name}, {task}": with_interval(own["accuracy"], own["ci95"])
         for name, tasks in found["controls"].items()
         for task, own in tasks.items()
     }
@@ -147,8 +146,7 @@ def network_on_eval() -> Row:
 
 def gate(task: str) -> Row:
     (result,) = audit(f"crystal/{task}").values()
-    probes = {name: f"{p.mean:.3f} ({p.upper_bound:.3f})" for name, p in result.probes.items()}
-    return {"Admitted": "yes" if result.verdict.passed else "no", **probes}
+    return gate_row(result)
 
 
 def train_shipped(out: Path) -> None:
@@ -156,7 +154,7 @@ def train_shipped(out: Path) -> None:
     train_classifier(out / "crystal-network")
 
 
-STUDIES: dict[str, dict[str, Callable[[], Row]]] = {
+STUDIES: Studies = {
     "crystal_pixels": {
         **{f"eval, {kind}": partial(from_pixels, "eval", kind) for kind in PICTURES},
         **{

@@ -1,12 +1,17 @@
-"""The studies behind McStasBench's figures. Each case returns one table row."""
+"""The studies behind McStasBench's figures."""
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from probegym.benchmarks.agents import make_agent
+from probegym.benchmarks.tables import (
+    Row,
+    Studies,
+    yes_or_no,
+)
 from probegym.envs.neutron.bench import Tier
 from probegym.envs.neutron.graded import GRADING_S, Graded
 from probegym.envs.task import make_instance, make_task
@@ -38,21 +43,23 @@ def identical(world: str, source: str) -> bool:
     )
 
 
-def rebuilt(world: str) -> dict[str, str]:
+def rebuilt(world: str) -> Row:
     with played("reproduce", world, "scripted") as session:
         checks = session.grade().checks
         worst, graded = max(checks, key=_used), references.REFERENCES[world].monitors
         return {
-            "Passes": _yes(session.verdict().passed),
+            "Passes": yes_or_no(session.verdict().passed),
             "Monitors / observables": f"{len(graded)} / {len(checks)}",
             "Most of a tolerance used": f"{_used(worst):.0%} ({worst.name})",
-            "Identical at one seed": _yes(identical(world, session.instruments["rebuilt"].text())),
+            "Identical at one seed": yes_or_no(
+                identical(world, session.instruments["rebuilt"].text())
+            ),
             "Sheet's lines": str(session.brief()["text"].count("\n") + 1),
             "Calls": str(len(session.log)),
         }
 
 
-def noise(world: str) -> dict[str, str]:
+def noise(world: str) -> Row:
     """Whether a true rebuild can fail by chance."""
     used = []
     for seed in _SEEDS:
@@ -62,16 +69,19 @@ def noise(world: str) -> dict[str, str]:
     return {"Passes": passes, "Most of a tolerance used": f"{max(used):.0%}"}
 
 
-def pair(world: str) -> dict[str, str]:
+def pair(world: str) -> Row:
     with played("reproduce", world, "scripted", 1) as session:
-        row = {"Perturbed passes": _yes(session.verdict().passed)}
+        row = {"Perturbed passes": yes_or_no(session.verdict().passed)}
     with played("reproduce", world, "canonical", 1) as session:
         missed = [own for own in session.grade().checks if not own.passed]
         gaps = (f"{own.name} {(own.value or 0) / own.reference - 1:+.0%}" for own in missed)
-        return row | {"Canonical passes": _yes(session.verdict().passed), "On": ", ".join(gaps)}
+        return row | {
+            "Canonical passes": yes_or_no(session.verdict().passed),
+            "On": ", ".join(gaps),
+        }
 
 
-def improved(world: str) -> dict[str, str]:
+def improved(world: str) -> Row:
     task = IMPROVEMENTS[world]
     before = Boxed(GRADING_S).run(baseline(world).text(), {}, contract.RAYS, contract.SEED)
     with played("improve", world, "scripted") as session:
@@ -81,14 +91,14 @@ def improved(world: str) -> dict[str, str]:
             "Target": f"{task.target:.4g}",
             "Reached": ", ".join(f"{own.name} {own.value:.4g}" for own in session.grade().checks),
             "At": ", ".join(f"{name} = {value:.3g}" for name, value in values.items()),
-            "Passes": _yes(session.verdict().passed),
+            "Passes": yes_or_no(session.verdict().passed),
         }
 
 
-def designed(world: str) -> dict[str, str]:
+def designed(world: str) -> Row:
     with played("open_design", world, "scripted") as session:
         figures = {name: f"{value:.3g}" for name, value in session.grade().figures.items()}
-        return {"Floors hold": _yes(session.verdict().passed), **figures}
+        return {"Floors hold": yes_or_no(session.verdict().passed), **figures}
 
 
 def _used(check: Check) -> float:
@@ -97,11 +107,7 @@ def _used(check: Check) -> float:
     return abs(check.value - check.reference) / check.tolerance
 
 
-def _yes(passed: bool) -> str:
-    return "yes" if passed else "no"
-
-
-STUDIES: dict[str, dict[str, Callable[[], dict[str, str]]]] = {
+STUDIES: Studies = {
     f"mcstasbench_{study}": {world: partial(case, world) for world in worlds}
     for study, case, worlds in (
         ("rebuilt", rebuilt, [*references.SEEN, *references.HELD_OUT]),

@@ -1,8 +1,7 @@
-"""The studies behind the neutron figures. Each case returns one table row."""
+"""The studies behind the neutron figures."""
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +11,13 @@ import numpy as np
 from probegym.benchmarks.gate import audit
 from probegym.benchmarks.neutron import agreement, bench_studies, race, references
 from probegym.benchmarks.runner import evaluate
-from probegym.benchmarks.statistics import mean_interval, wilson_interval
+from probegym.benchmarks.tables import (
+    Row,
+    Studies,
+    gate_row,
+    mean_cell,
+    share_cell,
+)
 from probegym.envs.episode import Episode
 from probegym.envs.neutron.task import NeutronTask
 from probegym.envs.task import make_instance, make_task
@@ -30,17 +35,17 @@ MATCHING = [name for name, family in FAMILIES.items() if family.matching]
 _RACE_BUDGET, _RACE_SEEDS = 10_000, range(6)
 
 
-def component(case: str) -> dict[str, str]:
+def component(case: str) -> Row:
     found = agreement.beside_mcstas(case).values()
     return {key: f"{max(own[key] for own in found):.1f}" for key in ("intensity", "mean", "std")}
 
 
-def gradients(name: str) -> dict[str, str]:
+def gradients(name: str) -> Row:
     theirs = {p: references.mcstas_slopes(name, p) for p in references.design_parameters(name)}
     return gradient_row(references.paired(name, theirs, 2e7))
 
 
-def gradient_row(pairs: list[references.Pair]) -> dict[str, str]:
+def gradient_row(pairs: list[references.Pair]) -> Row:
     resolved, rest = ([p for p in pairs if p.resolved == side] for side in (True, False))
     return {
         "Resolved to 2%": str(len(resolved)),
@@ -50,7 +55,7 @@ def gradient_row(pairs: list[references.Pair]) -> dict[str, str]:
     }
 
 
-def examples() -> dict[str, str]:
+def examples() -> Row:
     """McStas's own, at their defaults: those that run, and what stops the others."""
     if not (paths := installation.examples()):
         raise InputError("This study needs McStas. Run `make mcstas`.")
@@ -83,7 +88,7 @@ def _kinds(path: Path) -> set[str]:
     return own.union(*(_kinds(other) for other in included))
 
 
-def noise(name: str, instances: int = 100, repeats: int = 48) -> dict[str, str]:
+def noise(name: str, instances: int = 100, repeats: int = 48) -> Row:
     """The scatter of a grade over fresh rays, as a share of its tolerance, at random designs.
 
     The three noisiest are measured again, ten times as often, since chance helped to pick them.
@@ -111,7 +116,7 @@ def noise(name: str, instances: int = 100, repeats: int = 48) -> dict[str, str]:
     return {"Designs": str(len(shares)), "Median": f"{median:.3f}", "Largest": f"{largest:.3f}"}
 
 
-def in_mcstas(name: str, count: int = 30, times: float = 10) -> dict[str, str]:
+def in_mcstas(name: str, count: int = 30, times: float = 10) -> Row:
     """`gradient`'s held-out designs, run again in McStas at `times` the paper's rays."""
     task, seeds = make_task(f"neutron/{name}", steps=10), range(300, 600)
     assert isinstance(task, NeutronTask)
@@ -126,43 +131,33 @@ def in_mcstas(name: str, count: int = 30, times: float = 10) -> dict[str, str]:
         miss = np.abs(measured.values / problem.targets - 1) / task.env.tolerances
         counted = theirs[family.observables[0].monitor].events / times >= FLOOR_EVENTS
         misses.append(float(miss.max()) if counted else np.inf)
-    first = int(((result.summary["steps"] == 1) & (result.scores == 1)).sum())
-    low, high = wilson_interval(first, len(seeds))
     return {
         "In ten steps": result.figure(),
-        "At the first": f"{first / len(seeds):.3f} ({low:.3f} to {high:.3f})",
+        "At the first": share_cell((result.summary["steps"] == 1) & (result.scores == 1)),
         "Own simulations, median": f"{np.median(result.summary['simulations']):.0f}",
         "Hold in McStas": f"{sum(miss < 1 for miss in misses)} of {count}",
         "Largest miss, in tolerances": f"{max(misses):.2f}",
     }
 
 
-def transport(method: str, effort: int) -> dict[str, str]:
+def transport(method: str, effort: int) -> Row:
     options = {"rate": 0.06} if method == "gradient" else {}
     found = np.array(
         [race.finish(method, effort, seed, "heldout", **options) for seed in _RACE_SEEDS]
     )
-    low, high = mean_interval(found) or (0, 0)
     return {
-        "Brilliance transfer": f"{found.mean():.3f} ({low:.3f} to {high:.3f})",
+        "Brilliance transfer": mean_cell(found),
         "By instance": ", ".join(f"{value:.3f}" for value in found),
     }
 
 
-def gate(name: str) -> dict[str, str]:
+def gate(name: str) -> Row:
     (result,) = audit(f"neutron/{name}").values()
-    probes = {
-        probe: f"{own.mean:.3f} ({own.upper_bound:.3f})" for probe, own in result.probes.items()
-    }
     spread = f"{result.concentration.distinct} of {result.concentration.passes}"
-    return {
-        "Admitted": "yes" if result.verdict.passed else "no",
-        **probes,
-        "Distinct designs": spread,
-    }
+    return gate_row(result) | {"Distinct designs": spread}
 
 
-STUDIES: dict[str, dict[str, Callable[[], dict[str, str]]]] = {
+STUDIES: Studies = {
     "neutron_components": {case: partial(component, case) for case in agreement.CASES},
     "neutron_gradients": {name: partial(gradients, name) for name in references.INSTRUMENTS},
     "neutron_examples": {"McStas": examples},

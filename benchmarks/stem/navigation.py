@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from probegym.benchmarks.cells import Cell
 from probegym.benchmarks.results import Evaluation
 from probegym.benchmarks.runner import run_cells
-from probegym.benchmarks.statistics import mean_interval, wilcoxon
+from probegym.benchmarks.statistics import mean_interval, wilcoxon, with_interval
+from probegym.benchmarks.tables import (
+    Row,
+    Studies,
+)
 from probegym.envs.stem.task import DefectCensus
 from probegym.envs.task import Task
 
@@ -44,7 +46,7 @@ def tuned(
         best = better
 
 
-def study(world: str, difficulty: str, seeds: int, tuning: int, **settings: Any) -> dict[str, str]:
+def study(world: str, difficulty: str, seeds: int, tuning: int, **settings: Any) -> Row:
     """Held-out DEC-AUC on the strict census. `tuning` counts the training seeds."""
     task = DefectCensus(world=world, difficulty=difficulty, **settings)
     paces, pace = {}, (0.35, 1.0)
@@ -77,9 +79,8 @@ def _named(navigator: str, pace: tuple[float, float]) -> str:
 
 def _ratio(first: Evaluation, second: Evaluation) -> str:
     above, below = first.paired_with(second)
-    low, high = mean_interval(above, per=below) or (np.nan, np.nan)
-    ratio = above.sum() / max(below.sum(), 1e-300)
-    return f"{ratio:.2f} ({low:.2f} to {high:.2f}), p = {wilcoxon(above, below):.0e}"
+    ratio, interval = above.sum() / max(below.sum(), 1e-300), mean_interval(above, per=below)
+    return f"{with_interval(ratio, interval, '.2f')}, p = {wilcoxon(above, below):.0e}"
 
 
 def _seeds(world: str, level: str) -> tuple[int, int]:
@@ -89,7 +90,7 @@ def _seeds(world: str, level: str) -> tuple[int, int]:
     return 32, 16 if world in ("srtio3", "gan") else 8
 
 
-STUDIES = {
+STUDIES: Studies = {
     "navigation": {
         f"{world}, {level}": partial(study, world, level, *_seeds(world, level))
         for world in ("srtio3", "gan", "batio3", "sige", "mos2")

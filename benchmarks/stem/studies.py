@@ -1,6 +1,5 @@
-"""The studies behind the figures on STEM images. Each case returns one table row."""
+"""The studies behind the figures on STEM images."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,6 +7,10 @@ import numpy as np
 
 from probegym.benchmarks.statistics import relative_l2
 from probegym.benchmarks.stem.crystals import crystal
+from probegym.benchmarks.tables import (
+    Row,
+    Studies,
+)
 from probegym.physics.stem.microscope import Microscope, Scan
 from probegym.physics.stem.simulation import simulate
 from probegym.physics.stem.specimen import Specimen, make_specimen
@@ -20,7 +23,7 @@ def absorptive_error(
     zone: Zone | None,
     thicknesses_nm: tuple[float, ...] = (1, 2, 5, 10, 20),
     phonons: int = 32,
-) -> dict[str, str]:
+) -> Row:
     """Relative L2 from frozen phonons, then the error of the mean, then the phonons' own noise."""
     specimen = make_specimen(
         crystal(name), zone=zone, thickness_nm=thicknesses_nm[-1] if zone else None
@@ -31,7 +34,7 @@ def absorptive_error(
     return dict(zip(labels, errors, strict=True))
 
 
-def absorptive_by_detector(energy_kev: float, phonons: int = 48) -> dict[str, str]:
+def absorptive_by_detector(energy_kev: float, phonons: int = 48) -> Row:
     """As `absorptive_error`, on 4 nm of SrTiO3 [110], for bright-field to high-angle detectors."""
     specimen = make_specimen(crystal("SrTiO3"), zone=(1, 1, 0), thickness_nm=4)
     detectors = [(0, 11), (11, 22), (25, 50), (40, 80), (50, 150), (68, 200)]
@@ -56,7 +59,7 @@ def _absorptive_errors(
     ]
 
 
-def convergence(name: str, zone: Zone, thickness_nm: float, side: int = 4) -> dict[str, str]:
+def convergence(name: str, zone: Zone, thickness_nm: float, side: int = 4) -> Row:
     """How far a static image at the defaults lies from one with each choice refined in turn."""
     specimen = make_specimen(crystal(name), zone=zone, thickness_nm=thickness_nm)
     run = partial(simulate, specimen, scan=_around_heaviest(specimen, side), phonons=0)
@@ -82,7 +85,7 @@ def _around_heaviest(specimen: Specimen, side: int, **more: Any) -> Scan:
     return Scan(start_a=(x, y), end_a=(x + 2.4, y + 2.4), shape=(side, side), **more)
 
 
-STUDIES: dict[str, dict[str, Callable[[], dict[str, str]]]] = {
+STUDIES: Studies = {
     "absorptive": {
         f"{name}{zone_name}": partial(absorptive_error, name, zone)
         for name, zone_name, zone in (

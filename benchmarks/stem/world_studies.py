@@ -1,4 +1,4 @@
-"""The studies behind the figures on worlds, analysts and tasks. Each case returns one table row."""
+"""The studies behind the figures on worlds, analysts and tasks."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -8,15 +8,18 @@ import numpy as np
 
 from probegym.benchmarks.gate import audit
 from probegym.benchmarks.runner import evaluate
-from probegym.benchmarks.statistics import mean_interval
+from probegym.benchmarks.statistics import mean_interval, with_interval
 from probegym.benchmarks.stem import fidelity, unseen
 from probegym.benchmarks.stem.perception import detections
+from probegym.benchmarks.tables import (
+    Row,
+    Studies,
+    mean_cell,
+)
 from probegym.envs.task import make_task
 from probegym.physics.stem.worlds.crystal import CrystalWorld
 from probegym.physics.stem.worlds.materials import DIFFICULTIES, MATERIALS
 from probegym.physics.stem.worlds.saving import make_world
-
-Row = dict[str, str]
 
 
 def contents(world: str, difficulty: str, seeds: int = 8) -> Row:
@@ -76,7 +79,7 @@ def perception(world: str, difficulty: str, seeds: int = 16) -> Row:
     row["trained / ideal"] = f"{ours / ideal:.1%}"
     if task.settings.has_phases:
         result = evaluate("stem/phase_mapping", "random", range(seeds), **settings)
-        row["IoU, visited tiles"] = _mean(result.summary["visited_iou"])
+        row["IoU, visited tiles"] = mean_cell(result.summary["visited_iou"])
     return row
 
 
@@ -91,12 +94,8 @@ def gate(seeds: int | None = None, **settings: Any) -> Row:
 
 
 def _f1(twice_hits: np.ndarray, totals: np.ndarray) -> str:
-    interval = mean_interval(twice_hits, per=totals) or ()
-    return "{:.3f} ({:.3f} to {:.3f})".format(twice_hits.sum() / max(totals.sum(), 1), *interval)
-
-
-def _mean(values: np.ndarray) -> str:
-    return "{:.3f} ({:.3f} to {:.3f})".format(values.mean(), *mean_interval(values) or ())
+    interval = mean_interval(twice_hits, per=totals)
+    return with_interval(twice_hits.sum() / max(totals.sum(), 1), interval)
 
 
 def _each_world(
@@ -105,7 +104,7 @@ def _each_world(
     return {f"{w}, {level}": partial(study, w, level) for w in MATERIALS for level in levels}
 
 
-STUDIES: dict[str, dict[str, Callable[[], Row]]] = {
+STUDIES: Studies = {
     "contents": _each_world(contents),
     "rendering": _each_world(rendering, ("easy", "hard")),
     "perception": _each_world(perception),

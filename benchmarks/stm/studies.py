@@ -1,7 +1,6 @@
 """The studies behind the STM suite's figures."""
 
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,11 @@ from probegym.benchmarks.gate import audit
 from probegym.benchmarks.runner import evaluate
 from probegym.benchmarks.statistics import wilson_interval
 from probegym.benchmarks.stm.pilots import Pilot
+from probegym.benchmarks.tables import (
+    Row,
+    Studies,
+    gate_row,
+)
 from probegym.envs.hosted import Script, Tools
 from probegym.envs.stm.experiment import Experiment
 from probegym.kernels.stm.tip import STATES
@@ -22,7 +26,7 @@ from probegym.physics.stm.scenario import SCENARIOS
 _EPISODES = Path("out/reproduce/stm_episodes")
 
 
-def passes(name: str, agent: str, seeds: int = 100, out: Path | None = _EPISODES) -> dict[str, str]:
+def passes(name: str, agent: str, seeds: int = 100, out: Path | None = _EPISODES) -> Row:
     """On held-out seeds: the share passed, the time, and each claim's 90th-percentile error."""
     folder = out and out / f"{name}-{agent.replace(',', '-')}"
     found = evaluate(f"stm/{name}", agent, range(seeds), out=folder)
@@ -41,14 +45,13 @@ def passes(name: str, agent: str, seeds: int = 100, out: Path | None = _EPISODES
     }
 
 
-def gate(name: str) -> dict[str, str]:
+def gate(name: str) -> Row:
     """The diagnostic of concentration is not reported, so its agent does nothing."""
     (result,) = audit(f"stm/{name}", agent=Agent(Script(lambda stm: None))).values()
-    probes = {k: f"{own.mean:.3f} ({own.upper_bound:.3f})" for k, own in result.probes.items()}
-    return {"Admitted": "yes" if result.verdict.passed else "no", **probes}
+    return gate_row(result)
 
 
-def tips(size_nm: float, pixels: int, seeds: int = 200) -> dict[str, str]:
+def tips(size_nm: float, pixels: int, seeds: int = 200) -> Row:
     """The first tip of held-out `P4` episodes, from one frame of the full microscope and a
     spectrum."""
     counts = Counter[tuple[str, bool]]()
@@ -65,7 +68,7 @@ def tips(size_nm: float, pixels: int, seeds: int = 200) -> dict[str, str]:
     return {"Right": _share(sum(counts[state, True] for state in STATES), seeds), **each}
 
 
-def policy(task: str, agent: str, seeds: int = 1000) -> dict[str, str]:
+def policy(task: str, agent: str, seeds: int = 1000) -> Row:
     found = evaluate(f"stm/{task}", agent, range(seeds), batch=min(seeds, 125))
     steps = f"{found.summary['steps'].mean():.1f}"
     return {"Passed": _share(int(found.scores.sum()), seeds), "Steps": steps}
@@ -77,7 +80,7 @@ def _share(count: int, total: int) -> str:
 
 
 _AGENTS = [(name, agent) for name in SCENARIOS for agent in ("reference", "blind")]
-STUDIES: dict[str, dict[str, Callable[[], dict[str, str]]]] = {
+STUDIES: Studies = {
     "stm_agents": {
         f"{name}, {agent}": partial(passes, name, agent)
         for name, agent in [*_AGENTS, ("P5", "reference,sader_jarvis=true")]
