@@ -94,7 +94,8 @@ class Layout:
 
         def valid() -> Any:
             for _, part, _ in placed:
-                for name in (*part.asked, "WHEN"):
+                # A set's order differs between processes, which would defeat the compile cache.
+                for name in (*sorted(part.asked), "WHEN"):
                     if part.values[name] is not None:
                         conditions.append(jnp.sign(part.values[name]) == part.form[name])
                 conditions.extend(part.values[k] == part.form[k] for k in switches_of(part))
