@@ -7,10 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from probegym.benchmarks.statistics import score_interval, with_interval
 from probegym.benchmarks.store import TABLE, Store, open_store
@@ -19,6 +18,9 @@ from probegym.envs.records import Trace, transcript_of, unpack
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike, atomic_path
 from probegym.physics.transcript import COUNTS, Transcript
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ def _evaluation(setup: dict[str, Any], stored: dict[int, dict[str, Any]]) -> Eva
     )
 
 
-def load_results(folder: PathLike) -> pd.DataFrame:
+def load_results(folder: PathLike) -> "pd.DataFrame":
     """A row for each finished episode: its settings, score, summary, latency and machine.
 
     One that `failed` has an `error`, and NaN for a score. A run need not be finished.
@@ -244,7 +246,9 @@ def _options(setup: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _frame(store: Store) -> pd.DataFrame:
+def _frame(store: Store) -> "pd.DataFrame":
+    import pandas as pd
+
     setups = store.setups()
     heads = [
         {name: setup[name] for name in ("agent", "navigator", "analyst")}

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from probegym.physics.errors import InputError
 
@@ -20,14 +20,14 @@ def mean_interval(
     n = len(values)
     if n < 2:
         return None
-    quantile = np.sqrt(n / (n - 1)) * stats.t.ppf((1 + confidence) / 2, n - 1)
-    interval = stats.bootstrap(
+    quantile = np.sqrt(n / (n - 1)) * scipy.stats.t.ppf((1 + confidence) / 2, n - 1)
+    interval = scipy.stats.bootstrap(
         (np.asarray(values, float), np.ones(n) if per is None else np.asarray(per, float)),
         lambda above, below, axis: above.sum(axis) / np.maximum(below.sum(axis), 1e-300),
         paired=True,
         n_resamples=10_000,
         batch=max(1, 10**7 // n),
-        confidence_level=min(2 * stats.norm.cdf(quantile) - 1, 1 - 1e-9),
+        confidence_level=min(2 * scipy.stats.norm.cdf(quantile) - 1, 1 - 1e-9),
         method="percentile",
         rng=0,
     ).confidence_interval
@@ -47,7 +47,9 @@ def upper_bound(scores: np.ndarray, confidence: float = 0.95) -> float:
     cannot show the rare high scores that it lacks.
     """
     binary = bool(np.isin(scores, (0, 1)).all())
-    test = stats.binomtest(int(scores.sum()) if binary else 0, len(scores), alternative="less")
+    test = scipy.stats.binomtest(
+        int(scores.sum()) if binary else 0, len(scores), alternative="less"
+    )
     exact = float(test.proportion_ci(confidence, method="exact").high)
     interval = None if binary else mean_interval(scores, 2 * confidence - 1)
     return exact if interval is None else max(exact, interval[1])
@@ -64,7 +66,7 @@ def relative_l2(values: ArrayLike, reference: ArrayLike) -> float:
 
 def wilson_interval(passes: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
     """Wilson's interval of a share of passes."""
-    interval = stats.binomtest(passes, trials).proportion_ci(confidence, method="wilson")
+    interval = scipy.stats.binomtest(passes, trials).proportion_ci(confidence, method="wilson")
     return float(interval.low), float(interval.high)
 
 
@@ -84,7 +86,7 @@ def wilcoxon(first: ArrayLike, second: ArrayLike, alternative: str = "two-sided"
     differences = differences[differences != 0]
     if not len(differences):
         return 1.0
-    return float(stats.wilcoxon(differences, alternative=alternative).pvalue)
+    return float(scipy.stats.wilcoxon(differences, alternative=alternative).pvalue)
 
 
 def tost(first: ArrayLike, second: ArrayLike, margin: float = 0.05, means: bool = False) -> float:
@@ -97,7 +99,7 @@ def tost(first: ArrayLike, second: ArrayLike, margin: float = 0.05, means: bool 
     p_values = [wilcoxon(a + margin, b, "greater"), wilcoxon(a - margin, b, "less")]
     if means and np.ptp(a - b) > 1e-9:
         for bound, side in ((-margin, "greater"), (margin, "less")):
-            p_values.append(float(stats.ttest_1samp(a - b, bound, alternative=side).pvalue))
+            p_values.append(float(scipy.stats.ttest_1samp(a - b, bound, alternative=side).pvalue))
     return max(p_values)
 
 
@@ -105,19 +107,19 @@ def mcnemar(first: ArrayLike, second: ArrayLike) -> float:
     """The exact two-sided p-value that paired passes and fails have the same rate."""
     a, b = (_passes(side) for side in _paired(first, second))
     split = int(np.sum(a != b))
-    return float(stats.binomtest(int(np.sum(a & ~b)), split).pvalue) if split else 1.0
+    return float(scipy.stats.binomtest(int(np.sum(a & ~b)), split).pvalue) if split else 1.0
 
 
 def fisher(first: ArrayLike, second: ArrayLike) -> float:
     """The exact two-sided p-value that two independent samples pass at the same rate."""
     table = [[side.sum(), (~side).sum()] for side in map(_passes, (first, second))]
-    return float(stats.fisher_exact(table).pvalue)
+    return float(scipy.stats.fisher_exact(table).pvalue)
 
 
 def rank_correlation(first: ArrayLike, second: ArrayLike) -> float | None:
     """Spearman's ρ of two metrics; None if either ranks nothing."""
     a, b = _paired(first, second)
-    return float(stats.spearmanr(a, b).statistic) if np.ptp(a) and np.ptp(b) else None
+    return float(scipy.stats.spearmanr(a, b).statistic) if np.ptp(a) and np.ptp(b) else None
 
 
 def holm(p_values: ArrayLike) -> np.ndarray:

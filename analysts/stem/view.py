@@ -8,9 +8,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float
-from scipy.signal.windows import tukey
 
 from probegym.analysts.stem.lattice import (
     peaks_to_the_edge,
@@ -164,7 +164,7 @@ def _blur(frame: Frame) -> Array:
 
 def _tapered_mean(image: Array) -> Array:
     """A plain mean would depend by 2% on where the tile's edges cut the lattice."""
-    taper = tukey(TILE_PX, 0.3).astype(np.float32)
+    taper = scipy.signal.windows.tukey(TILE_PX, 0.3).astype(np.float32)
     return jnp.sum(image * np.outer(taper, taper)) / taper.sum() ** 2  # type: ignore[no-any-return]
 
 

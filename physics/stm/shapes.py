@@ -1,7 +1,7 @@
 """Plane geometry and peaks, which the sample, the judge and the analysts share."""
 
 import numpy as np
-from scipy import optimize, signal
+import scipy
 
 PROMINENCE = 0.08
 
@@ -22,12 +22,12 @@ def fit_circle(points: np.ndarray) -> tuple[np.ndarray, float]:
         radii = np.hypot(*(own - centre).T)
         return np.asarray(radii - radii.mean())
 
-    centre = optimize.leastsq(misses, start)[0]
+    centre = scipy.optimize.leastsq(misses, start)[0]
     return middle + centre, float(np.hypot(*(own - centre).T).mean())
 
 
 def prominent(values: np.ndarray, share: float = PROMINENCE) -> tuple[np.ndarray, np.ndarray]:
     """The indices of the maxima whose prominence is at least a share of the range, and theirs."""
     span = np.ptp(values) or 1.0
-    peaks, facts = signal.find_peaks(values, prominence=share * span)
+    peaks, facts = scipy.signal.find_peaks(values, prominence=share * span)
     return peaks, facts["prominences"] / span

@@ -17,6 +17,7 @@ from scipy.spatial import KDTree
 
 from probegym.kernels.stem.atom import lobato
 from probegym.kernels.stem.optics import interaction_a, wavelength_a
+from probegym.physics.kept import kept
 from probegym.physics.stem.microscope import Microscope, Numerics, Scan
 from probegym.physics.stem.plan import lobato_table
 from probegym.physics.stem.simulation import Simulation
@@ -131,6 +132,7 @@ def _radii_per_a(side_px: int) -> np.ndarray:
 
 
 @functools.cache
+@kept
 def _profiles(symbol: str) -> np.ndarray:
     """[defocus, radius]: a lone atom's image, which is the same above the focus as below."""
     atom = make_specimen(Atoms(symbol), rms_a=RMS_A[symbol])
@@ -157,6 +159,7 @@ def _responses(symbol: str, side_px: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @functools.cache
+@kept
 def _pair_table() -> np.ndarray:
     """log ψ behind a Pt atom in a unit plane wave, flat over [depth, distance² up to 9 Å²]."""
     side, pixel_a, wavelength = 1024, 0.04, wavelength_a(200.0)

@@ -4,8 +4,8 @@ import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from ase.data import chemical_symbols
-from scipy.signal import resample
 
 from probegym.kernels.stem.render import LatticeImage, Stamps
 from probegym.physics.errors import InputError
@@ -151,7 +151,9 @@ def compute_responses(
             kept[variant] = stamp
 
     images = [probes[variant.host].perfect + stamp for variant, stamp in kept.items()]
-    fine = resample(resample(np.array([probes[0].perfect, *images]), 96, axis=1), 96, axis=2)
+    fine = np.array([probes[0].perfect, *images])
+    for axis in (1, 2):
+        fine = scipy.signal.resample(fine, 96, axis=axis)
     inner = fine[:, 16:-16, 16:-16]
     lattice = lattice_image(specimen, microscope)
     return Responses(

@@ -11,6 +11,7 @@ import pydantic
 from ase.data import atomic_numbers
 
 from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.kept import kept
 from probegym.physics.settings import ANY_CASE, Settings
 from probegym.physics.stem.measurement import Field
 from probegym.physics.stem.specimen import make_specimen
@@ -135,7 +136,7 @@ class WorldSettings(Settings):
         return self.material.pattern != "line"
 
     def responses(self) -> Responses:
-        """The crystal's responses, simulated on first use."""
+        """The crystal's responses, simulated on first use and then kept on disk."""
         material = self.material
         material = dataclasses.replace(material, zone=self.zone or material.zone)
         thickness_nm = self.thickness_nm or material.thickness_nm[self.level.index]
@@ -154,6 +155,7 @@ class WorldSettings(Settings):
 
 
 @functools.lru_cache(maxsize=32)
+@kept
 def _responses(
     world: str | Structure,
     material: Material,

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.signal.windows import tukey
+import scipy
 
 from probegym.kernels.stem.render import LatticeImage, Stamps
 from probegym.physics.stem.microscope import Microscope, Scan
@@ -30,7 +30,7 @@ class StampProbe:
 
     def stamp(self, changed: Specimen) -> np.ndarray:
         """What a change of the patch adds to its image, faded to 0 at the square's edge."""
-        fade = tukey(len(self.perfect), 0.3, sym=False)
+        fade = scipy.signal.windows.tukey(len(self.perfect), 0.3, sym=False)
         return np.asarray((self._image(changed) - self.perfect) * np.outer(fade, fade))
 
     def d_prime(self, stamp: np.ndarray, null: np.ndarray | float = 0.0, haze: float = 0) -> float:
