@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import inspect
-import linecache
 import time
 import zlib
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 
 from probegym.benchmarks.agents import Agent
 from probegym.benchmarks.jobs import Item, Job, Jobs, Outcome, digest
+from probegym.benchmarks.sources import source_text
 from probegym.envs import records
 from probegym.envs.core import Env, Instance, Status
 from probegym.envs.hosted import Script, Session
@@ -26,12 +26,12 @@ from probegym.physics.executor import compiled_ahead, lowered
 def code_digest(job: Job) -> str:
     """Of the program that JAX traces for an episode, which any change of a user's code changes.
 
-    A script is not traced, so its digest is that of the file that it is written in.
+    A script is not traced, so its digest is that of its source and of a user's task's.
     """
-    if isinstance(script := job.agent.policy, Script):
-        run = getattr(script.run, "func", script.run)
-        source = inspect.getsourcefile(run if inspect.isroutine(run) else type(run))
-        text = "".join(linecache.getlines(source or ""))
+    if job.script:
+        run = getattr(job.script.run, "func", job.script.run)
+        task = [] if job.task.built_in else [type(job.task)]
+        text = source_text(run if inspect.isroutine(run) else type(run), *task)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
     instances = None
     for seed in job.seeds:
