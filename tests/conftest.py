@@ -75,7 +75,7 @@ def programs(missing):
     def need(*names):
         for name in names:
             if shutil.which(name) is None:
-                missing(f"{name} is not installed; see docs/development.md")
+                missing(f"{name} is not installed; see docs/extending.md")
 
     return need
 

@@ -42,7 +42,7 @@ class _Env(HostedEnv):
     def family(self) -> NoReturn:
         """What the suite's other agents are built from."""
         raise InputError(
-            f"That agent plays a family, and not {self.task}. See docs/mcstasbench.md."
+            f"That agent plays a family, and not {self.task}. See docs/neutron.md."
         )
 
 

@@ -324,7 +324,7 @@ def test_a_beam_that_extend_makes_is_no_design(opened):
 
 def test_the_manuals_examples_run(opened, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (code,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/mcstasbench.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/neutron.md").read_text(), re.DOTALL)
     exec(code, names := {})
     assert names["found"]["monitors"]["spot"]["intensity"] > 0
     said = CliRunner().invoke(app, ["neutron", "sheet", "reproduce", "PSI_DMC_pert"])

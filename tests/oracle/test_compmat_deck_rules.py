@@ -285,7 +285,7 @@ def test_a_rule_from_toml_and_paths_that_leave_the_workspace(tmp_path):
 
 
 def test_the_manuals_checks_grade_a_folder_task(tmp_path):
-    card = re.search(r"(?s)```toml\n(.*?)```", (ROOT / "docs/compmat-decks.md").read_text())[1]
+    card = re.search(r"(?s)```toml\n(.*?)```", (ROOT / "docs/formats.md").read_text())[1]
     task, atoms = Confined(tmp_path), bulk("FeO", "rocksalt", a=4.3)
     atoms.write(tmp_path / "reference.cif")
     task.write("task.toml", card.replace("reference/POSCAR", "reference.cif").encode())
