@@ -34,7 +34,7 @@ def source_text(*parts: Any) -> str:
         file, module = "", inspect.getmodule(part)
         with contextlib.suppress(TypeError, OSError):  # A class typed at a prompt has no file.
             file = inspect.getsourcefile(part) or ""
-        read(file, module and module.__package__, str(part.__module__).partition(".")[0])
+        read(file, getattr(module, "__package__", None), str(part.__module__).partition(".")[0])
     return "".join(texts.values())
 
 

@@ -204,6 +204,11 @@ def task_class(name: str) -> type[Task]:
     return found
 
 
+def in_suite(suite: str, name: str) -> str:
+    """A task's whole name, given with or without its suite."""
+    return name if "/" in name or ":" in name else f"{suite}/{name}"
+
+
 def stored_class(record: Mapping[str, Any]) -> type[Task]:
     """The class of a stored task, or for a user's the base class: a file never names an import."""
     return Task if "task_class" in record else task_class(record["task"])

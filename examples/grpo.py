@@ -26,8 +26,9 @@ import trl
 from datasets import Dataset
 from transformers.trainer_utils import get_last_checkpoint
 
-from probegym.benchmarks.llm.rewards import design_reward, family_task
+from probegym.benchmarks.llm.rewards import design_reward
 from probegym.benchmarks.llm.states import collect_states, stored_states
+from probegym.envs.neutron.task import family_task
 from probegym.physics.errors import InputError
 from probegym.physics.files import atomic_path, write_text
 

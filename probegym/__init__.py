@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from probegym.benchmarks.llm.serving import serve as serve
     from probegym.benchmarks.llm.states import collect_states as collect_states
     from probegym.benchmarks.llm.states import stored_states as stored_states
+    from probegym.benchmarks.neutron.leaks import audit_run as audit_run
+    from probegym.benchmarks.neutron.leaks import probe_memory as probe_memory
     from probegym.benchmarks.neutron.training import train_designer as train_designer
     from probegym.benchmarks.report import report as report
     from probegym.benchmarks.results import load_results as load_results
@@ -62,6 +64,7 @@ if TYPE_CHECKING:
     from probegym.envs.hosted import Script as Script
     from probegym.envs.hosted import Session as Session
     from probegym.envs.neutron.env import Submission as Submission
+    from probegym.envs.neutron.task import export_instrument as export_instrument
     from probegym.envs.rollout import rollout as rollout
     from probegym.envs.stem.actions import Action as Action
     from probegym.envs.stem.actions import ActionType as ActionType
@@ -70,6 +73,7 @@ if TYPE_CHECKING:
     from probegym.envs.stm.conditioning import Treatment as Treatment
     from probegym.envs.stm.experiment import Experiment as Experiment
     from probegym.envs.stm.manipulation import Stroke as Stroke
+    from probegym.envs.stm.manual import briefing as briefing
     from probegym.envs.stm.tcp.server import NanonisServer as NanonisServer
     from probegym.envs.stm.tcp.server import serve_tcp as serve_tcp
     from probegym.envs.stm.verify import verify_stm as verify_stm
@@ -128,6 +132,7 @@ if TYPE_CHECKING:
     from probegym.physics.crystal.crystal import Crystal as Crystal
     from probegym.physics.crystal.crystal import read_crystals as read_crystals
     from probegym.physics.crystal.generator import generate_crystal as generate_crystal
+    from probegym.physics.crystal.generator import generate_crystals as generate_crystals
     from probegym.physics.crystal.render import draw_scene as draw_scene
     from probegym.physics.crystal.render import make_scene as make_scene
     from probegym.physics.crystal.render import render as render
@@ -174,74 +179,90 @@ _PUBLIC = {
     "analysts.crystal.robust.reconstruct": "reconstruct",
     "analysts.crystal.solve": "solve",
     "analysts.crystal.training": "train_classifier",
-    "benchmarks.crystal.controls": "controls",
-    "benchmarks.crystal.ladder": "ladder",
-    "envs.crystal.env": "Move",
-    "oracle.crystal.ceiling": "ceiling ceilings",
-    "oracle.crystal.placement": "place_cameras",
-    "physics.crystal.cameras": "read_cameras",
-    "physics.crystal.certificate": "certify",
-    "physics.crystal.crystal": "Crystal read_crystals",
-    "physics.crystal.generator": "generate_crystal",
-    "physics.crystal.render": "draw_scene make_scene render render_all",
-    "physics.crystal.symmetry": "label_crystal",
-    "physics.crystal.triangulation": "Projections triangulate",
-    "physics.crystal.views": "Views",
+    "analysts.llm.model": "Model",
     "analysts.stem.analysis": "analyse",
     "analysts.stem.columns": "ColumnAnalyst",
     "analysts.stem.heuristic": "HeuristicAnalyst",
     "analysts.stem.networks": "Widths",
     "analysts.stem.trained": "TrainedAnalyst",
     "analysts.stem.training": "train",
+    "analysts.stm.analysis": "analyse_stm",
     "benchmarks.agents": "Agent make_agent",
     "benchmarks.catalogue": "catalogue",
+    "benchmarks.crystal.controls": "controls",
+    "benchmarks.crystal.ladder": "ladder",
     "benchmarks.demo": "demo",
     "benchmarks.gate": "Plan Probe audit",
     "benchmarks.grid": "run",
-    "benchmarks.report": "report",
-    "benchmarks.results": "load_results load_trace load_transcript",
-    "analysts.llm.model": "Model",
     "benchmarks.llm.imitation": "export_episodes",
     "benchmarks.llm.rewards": "design_reward",
-    "benchmarks.llm.states": "collect_states stored_states",
     "benchmarks.llm.serving": "serve",
-    "envs.stepped": "open_episode",
+    "benchmarks.llm.states": "collect_states stored_states",
+    "benchmarks.neutron.leaks": "audit_run probe_memory",
+    "benchmarks.neutron.training": "train_designer",
+    "benchmarks.report": "report",
+    "benchmarks.results": "load_results load_trace load_transcript",
     "benchmarks.runner": "evaluate rescore",
     "benchmarks.speed.run": "speed",
     "benchmarks.stem.agent_training": "train_agent",
     "benchmarks.stem.network_policy": "NetworkPolicy",
+    "benchmarks.stm.protocols": "play_stm",
+    "benchmarks.stm.training": "train_stm",
     "envs.compmat.staging": "check_task grade_workspace stage",
-    "envs.core": "Env Instance Timestep Status",
+    "envs.core": "Env Instance Status Timestep",
+    "envs.crystal.env": "Move",
     "envs.episode": "Episode",
+    "envs.hosted": "HostedEnv HostedTask Reply Script Session",
+    "envs.neutron.env": "Submission",
+    "envs.neutron.task": "export_instrument",
     "envs.rollout": "rollout",
     "envs.stem.actions": "Action ActionType",
     "envs.stem.flat": "FlatSpaces",
+    "envs.stepped": "open_episode",
+    "envs.stm.conditioning": "Treatment",
+    "envs.stm.experiment": "Experiment",
+    "envs.stm.manipulation": "Stroke",
+    "envs.stm.manual": "briefing",
+    "envs.stm.tcp.server": "NanonisServer serve_tcp",
+    "envs.stm.verify": "verify_stm",
     "envs.task": "Task make_instance make_instances make_task",
-    "kernels.poisson": "poisson",
-    "physics.compmat.equation_of_state": "fit_equation_of_state",
-    "physics.compmat.bonds": "make_bonds neighbour_bonds shell_bonds",
-    "physics.compmat.spin_waves": "magnon_energies",
-    "physics.compmat.monte_carlo": "spin_monte_carlo binder_crossing",
-    "physics.compmat.tight_binding": (
-        "tight_binding band_energies berry_phase chern_number hall_conductivity"
-    ),
-    "physics.compmat.ferroelectrics": "landau_devonshire",
-    "physics.compmat.substitutions": "substitution_classes",
-    "physics.compmat.phonons": (
-        "force_constants spring_constants phonon_frequencies dynamical_matrix"
-    ),
-    "physics.compmat.junctions": (
-        "phonon_junction phonon_transmission phonon_conductance conductance_nodes"
-    ),
-    "physics.compmat.infrared": "permittivity near_field_flux lorentz thermal_wavenumbers",
-    "physics.compmat.saddles": "find_saddle find_hop relax_atoms",
-    "physics.compmat.eam_files": "read_eam_alloy",
-    "physics.compmat.lammps_outputs": "read_lammps_dump read_lammps_log",
+    "envs.tools": "Tool",
     "kernels.compmat.potentials": "Morse SecondMomentEam",
     "kernels.compmat.transmission": "Junction Lead",
+    "kernels.poisson": "poisson",
+    "kernels.stm.surface_state": "Band",
+    "oracle.crystal.ceiling": "ceiling ceilings",
+    "oracle.crystal.placement": "place_cameras",
+    "oracle.verdict": "Verdict check",
+    "physics.compmat.bonds": "make_bonds neighbour_bonds shell_bonds",
+    "physics.compmat.eam_files": "read_eam_alloy",
+    "physics.compmat.equation_of_state": "fit_equation_of_state",
+    "physics.compmat.ferroelectrics": "landau_devonshire",
+    "physics.compmat.infrared": "lorentz near_field_flux permittivity thermal_wavenumbers",
+    "physics.compmat.junctions": (
+        "conductance_nodes phonon_conductance phonon_junction phonon_transmission"
+    ),
+    "physics.compmat.lammps_outputs": "read_lammps_dump read_lammps_log",
+    "physics.compmat.monte_carlo": "binder_crossing spin_monte_carlo",
+    "physics.compmat.phonons": (
+        "dynamical_matrix force_constants phonon_frequencies spring_constants"
+    ),
+    "physics.compmat.saddles": "find_hop find_saddle relax_atoms",
+    "physics.compmat.spin_waves": "magnon_energies",
+    "physics.compmat.substitutions": "substitution_classes",
+    "physics.compmat.tight_binding": (
+        "band_energies berry_phase chern_number hall_conductivity tight_binding"
+    ),
+    "physics.crystal.cameras": "read_cameras",
+    "physics.crystal.certificate": "certify",
+    "physics.crystal.crystal": "Crystal read_crystals",
+    "physics.crystal.generator": "generate_crystal generate_crystals",
+    "physics.crystal.render": "draw_scene make_scene render render_all",
+    "physics.crystal.symmetry": "label_crystal",
+    "physics.crystal.triangulation": "Projections triangulate",
+    "physics.crystal.views": "Views",
     "physics.errors": "InputError",
     "physics.executor": "Executor",
-    "envs.neutron.env": "Submission",
     "physics.neutron.beamline": "Beamline",
     "physics.neutron.design": "design",
     "physics.neutron.drawing": "draw",
@@ -249,31 +270,18 @@ _PUBLIC = {
     "physics.neutron.instrument": "Component Instrument",
     "physics.neutron.mccode": "write_folder",
     "physics.neutron.run": "scan trace",
-    "benchmarks.neutron.training": "train_designer",
+    "physics.seeds": "truth_stream",
+    "physics.settings": "Settings",
     "physics.stem.image": "StemImage",
-    "physics.stem.measurement": "Findings FindingType",
+    "physics.stem.measurement": "FindingType Findings",
     "physics.stem.microscope": "Microscope Numerics Scan",
     "physics.stem.simulation": "Simulation simulate",
     "physics.stem.specimen": "Specimen make_specimen",
     "physics.stem.worlds.saving": "import_image make_world save_world",
     "physics.stem.worlds.world_file": "read_world",
-    "analysts.stm.analysis": "analyse_stm",
-    "benchmarks.stm.protocols": "play_stm",
-    "benchmarks.stm.training": "train_stm",
-    "envs.hosted": "HostedEnv HostedTask Reply Session Script",
-    "envs.stm.conditioning": "Treatment",
-    "envs.stm.experiment": "Experiment",
-    "envs.stm.manipulation": "Stroke",
-    "envs.stm.tcp.server": "NanonisServer serve_tcp",
-    "envs.stm.verify": "verify_stm",
-    "kernels.stm.surface_state": "Band",
     "physics.stm.corral": "corral_map corral_spectrum",
     "physics.stm.drawing": "show_measurement",
     "physics.stm.nanonis": "read_measurement write_measurement",
-    "envs.tools": "Tool",
-    "oracle.verdict": "Verdict check",
-    "physics.seeds": "truth_stream",
-    "physics.settings": "Settings",
     "physics.structures.read": "read_structure",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}

@@ -63,6 +63,12 @@ class Analysis:
             "particles": len(self.table.get("diameter_nm", ())),
         }
 
+    def text(self) -> str:
+        crystal = ("columns", "vacancies", "substitutions")
+        record, kinds = self.record(), ("particles",) if self.specimen == "particle" else crystal
+        doubt = "\nThe image is unlike those the analyst was trained on: do not trust the findings."
+        return f"Found {', '.join(f'{record[k]:,} {k}' for k in kinds)}." + doubt * self.unfamiliar
+
     def save(self, folder: str | os.PathLike[str]) -> tuple[Path, Path]:
         """Write the table and the overlay in a folder, named after the image.
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from ase.data import atomic_masses
 
-from probegym.benchmarks.statistics import wilson_interval
+from probegym.benchmarks.statistics import wilson_interval, with_interval
 from probegym.physics.crystal.crystal import Crystal, CrystalsLike, read_crystals
 from probegym.physics.crystal.generator import generate_balanced
 from probegym.physics.crystal.symmetry import GROUP_SYSTEMS, stable_labels
@@ -81,3 +81,13 @@ def controls(
             answers = np.unique(labels[known])[np.argmax(votes, axis=1)]
             results["controls"][name][task] = share(answers == labels[hidden])
     return results
+
+
+def controls_text(found: dict[str, Any]) -> str:
+    lines = (
+        f"{name}, {task}: {with_interval(own['accuracy'], own['ci95'])}"
+        + "; privileged: it gets the true cell" * (name in found["privileged"])
+        for name, tasks in found["controls"].items()
+        for task, own in tasks.items()
+    )
+    return "\n".join([f"Trained on {found['trained_on']}, scored on {found['n']}", *lines])

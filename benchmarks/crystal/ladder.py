@@ -10,8 +10,10 @@ import numpy as np
 
 from probegym.analysts.crystal.solve import solve
 from probegym.benchmarks.crystal.controls import share
+from probegym.benchmarks.llm.agents import named_model
 from probegym.benchmarks.statistics import with_interval
 from probegym.envs.crystal import words
+from probegym.envs.loading import load
 from probegym.physics.crystal.cameras import CamerasLike, read_cameras
 from probegym.physics.crystal.crystal import Crystal, CrystalsLike, read_crystals
 from probegym.physics.crystal.render import render_all
@@ -67,7 +69,7 @@ class Ladder:
 
 def ladder(
     structures: CrystalsLike,
-    model: Model | None = None,
+    model: Model | str | None = None,
     *,
     task: str = "system",
     cameras: CamerasLike = "standard",
@@ -78,8 +80,11 @@ def ladder(
     """Score rungs R0 to R2, and with a `model` also R3, R4 and the no-image control.
 
     The model is asked `samples` times and its commonest answer counts; a reply that names nothing
-    is wrong. Quarantined structures are left out. Other keywords are `render`'s.
+    is wrong. As text it is `llm:MODEL` or `package.module:name`. Quarantined structures are left
+    out. Other keywords are `render`'s.
     """
+    if isinstance(model, str):
+        model = named_model(model) if model.lower().startswith("llm:") else load(model, "model")
     if (task := task.removeprefix("crystal/")) not in _ANSWERS:
         raise unknown_name("crystal task", task, _ANSWERS)
     if not 1 <= samples <= 100:

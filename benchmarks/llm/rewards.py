@@ -12,26 +12,14 @@ from jaxtyping import Array
 
 from probegym.envs.core import Instance
 from probegym.envs.neutron.env import NeutronEnv, Submission
-from probegym.envs.neutron.task import NeutronTask
-from probegym.envs.task import Task, make_instance, make_task
+from probegym.envs.neutron.task import NeutronTask, family_task
+from probegym.envs.task import make_instance
 from probegym.physics.errors import InputError
 from probegym.physics.executor import chunk_jit
-from probegym.physics.neutron.families import FAMILIES
 from probegym.physics.transcript import Message, parts_of
 
 _SIZES = (64, 256, 1024)
 """A family's designs are padded to one of these. More than the last take several calls."""
-
-
-def family_task(task: str | Task, /, **settings: Any) -> NeutronTask:
-    """A neutron family's task, whose name may go without `neutron/`."""
-    named = f"neutron/{task}" if isinstance(task, str) and "/" not in task else task
-    made = make_task(named, **settings)
-    if not isinstance(made, NeutronTask):
-        raise InputError(
-            f"{made.name} has no reward for one reply. Choose from: {', '.join(FAMILIES)}."
-        )
-    return made
 
 
 def reward_columns(task: NeutronTask, split: str, seed: int) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from probegym.benchmarks.jobs import digest
-from probegym.benchmarks.llm.rewards import family_task, reward_columns
+from probegym.benchmarks.llm.rewards import reward_columns
 from probegym.benchmarks.store import Store, open_store
 from probegym.envs.exchange import notice
-from probegym.envs.neutron.task import NeutronTask
+from probegym.envs.neutron.task import NeutronTask, family_task
 from probegym.envs.records import Trace, transcript_of
 from probegym.envs.stepped import Stepped
 from probegym.envs.task import Task, make_instance, stored_class

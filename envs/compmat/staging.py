@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from probegym.envs.compmat.task import CompmatTask
-from probegym.envs.task import Task, make_instance, make_task
+from probegym.envs.task import Task, in_suite, make_instance, make_task
 from probegym.oracle.compmat import folders
 from probegym.oracle.compmat.assignment import Assignment
 from probegym.oracle.compmat.leaks import vet
@@ -68,7 +68,7 @@ def _assignment(task: TaskLike, seed: int, split: str, settings: dict[str, Any])
             span = "workflow" if home.parent.name == "workflows" else "single"
             name, own = "published", {"path": home.parents[1], "id": home.name, "span": span}
             settings = settings | own
-        task = name if "/" in name else f"compmat/{name}"
+        task = in_suite("compmat", name)
     if not isinstance(made := make_task(task, **settings), CompmatTask):
         raise InputError(f"{made.name} has no workspace. Choose a task of compmat.")
     assignment: Assignment = make_instance(made, split, seed).truth

@@ -10,13 +10,15 @@ import pydantic
 from gymnasium.spaces import Box
 
 from probegym.envs.core import Instance
+from probegym.envs.episode import Episode
 from probegym.envs.neutron import words
 from probegym.envs.neutron.env import Best, Feedback, NeutronEnv, Submission
-from probegym.envs.task import Task
+from probegym.envs.task import Task, in_suite, make_task
 from probegym.envs.tools import Tool
 from probegym.oracle.neutron import calibration
 from probegym.oracle.neutron.ladder import Truth, failures
 from probegym.physics.errors import InputError
+from probegym.physics.files import PathLike, write_text
 from probegym.physics.neutron.families import FAMILIES
 from probegym.physics.neutron.family import Family
 from probegym.physics.neutron.instrument import Instrument
@@ -171,3 +173,23 @@ class Bender(NeutronTask, family="bender"): ...
 
 
 class GuideTransport(NeutronTask, family="guide_transport"): ...
+
+
+def family_task(task: str | Task, /, **settings: Any) -> NeutronTask:
+    """A neutron family's task, whose name may go without `neutron/`."""
+    made = make_task(in_suite("neutron", task) if isinstance(task, str) else task, **settings)
+    if not isinstance(made, NeutronTask):
+        raise InputError(
+            f"{made.name} is no family of designs. Choose from: {', '.join(FAMILIES)}."
+        )
+    return made
+
+
+def export_instrument(
+    task: str | Task, out: PathLike, seed: int = 0, split: str = "heldout"
+) -> str:
+    """Write a family's instance with its baseline design as a .instr file, and return its sheet."""
+    made = family_task(task)
+    first = Episode(made, seed, split).observation
+    write_text(out, made.instrument(first).text())
+    return made.sheet(first)

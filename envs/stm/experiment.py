@@ -14,7 +14,7 @@ from probegym.envs.hosted import HostedTask, Session
 from probegym.envs.stm.journal import Journal
 from probegym.envs.stm.manual import MAX_ACTIONS, briefing
 from probegym.envs.stm.tools import TOOLS, Call
-from probegym.envs.task import make_instance, make_task
+from probegym.envs.task import in_suite, make_instance, make_task
 from probegym.envs.tools import parse_call
 from probegym.kernels.stm import tip as tips
 from probegym.oracle.stm.judge import OVERRUN, Report, claims, judge
@@ -66,7 +66,7 @@ class Experiment(Session):
         out: PathLike | None = None,
         instance: Instance | None = None,
     ) -> None:
-        made = make_task(task if not isinstance(task, str) or "/" in task else f"stm/{task}")
+        made = make_task(in_suite("stm", task) if isinstance(task, str) else task)
         if not isinstance(made, HostedTask) or made.suite != "stm":
             raise InputError(f"{made.name} is no STM scenario. Use Episode, or Gymnasium.")
         if instance is not None and out is not None:

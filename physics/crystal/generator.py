@@ -8,7 +8,7 @@ then is a group chosen that can hold it, and its atoms put on that group's Wycko
 import functools
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from importlib import resources
 from typing import NamedTuple
 
@@ -16,10 +16,11 @@ import numpy as np
 from ase.data import atomic_numbers, covalent_radii
 from ase.geometry import cellpar_to_cell
 
-from probegym.physics.crystal.crystal import Crystal
+from probegym.physics.crystal.crystal import Crystal, check_output, write_crystals
 from probegym.physics.crystal.symmetry import GROUP_SYSTEMS, SYSTEMS, is_stable, system_of
 from probegym.physics.crystal.wyckoff import Sites, sites
 from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.files import PathLike
 from probegym.physics.seeds import check_seed, host_stream, truth_stream
 
 COUNTS = {
@@ -82,6 +83,33 @@ def generate_crystal(
 def generate_balanced(seeds: Iterable[int], split: str = "train") -> list[Generated]:
     """The systems in turn: seed s gives system number s mod 7."""
     return [generate_crystal(seed, split, system=SYSTEMS[check_seed(seed) % 7]) for seed in seeds]
+
+
+def generate_crystals(
+    seeds: Sequence[int],
+    split: str = "train",
+    *,
+    system: str | None = None,
+    group: int | None = None,
+    out: PathLike | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[Generated]:
+    """One for each seed, by default with the systems in turn. `out` is an .extxyz file for them."""
+    if len(seeds) > 10**6:
+        raise InputError("Generate 1,000,000 crystals at most in one call.")
+    if out is not None:
+        check_output(out, len(seeds))
+    made = []
+    for seed in seeds:
+        if system is None and group is None:
+            made += generate_balanced([seed], split)
+        else:
+            made.append(generate_crystal(seed, split, system=system, group=group))
+        if progress is not None:
+            progress(len(made), len(seeds))
+    if out is not None:
+        write_crystals([one.crystal for one in made], out)
+    return made
 
 
 def survey(counts: tuple[int, ...]) -> list[int]:

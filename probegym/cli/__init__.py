@@ -9,7 +9,16 @@ from typing import Annotated
 import typer
 
 from probegym.cli import compmat, crystal, neutron, runs, stem, stm
-from probegym.cli.common import Json, Set, emit, option, parse_settings, use_compile_cache, working
+from probegym.cli.common import (
+    Json,
+    Set,
+    emit,
+    option,
+    out_option,
+    parse_settings,
+    use_compile_cache,
+    working,
+)
 from probegym.physics.errors import InputError
 
 app = typer.Typer(
@@ -44,7 +53,7 @@ def main() -> None:
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="Folder for the page.")] = Path("out/demo"),
+    out: Annotated[Path, out_option("Folder for the page.")] = Path("out/demo"),
     structure: Annotated[
         Path | None, typer.Option(help="Your own crystal, in place of SrTiO3.")
     ] = None,
@@ -80,7 +89,7 @@ for command in (runs.run, runs.serve, runs.rescore, runs.report):
 @app.command()
 def export(
     folder: runs.Folder,
-    out: Annotated[Path, typer.Option("--out", "-o", help="A .jsonl file.")],
+    out: Annotated[Path, out_option("A .jsonl file.")],
     least_score: Annotated[float | None, typer.Option(help="For a task without a pass.")] = None,
     held_out: Annotated[
         bool, typer.Option("--held-out", help="Also take what agents are evaluated on.")

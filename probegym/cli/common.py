@@ -18,6 +18,13 @@ Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="A setting; repeatable."),
 ]
+Seed = Annotated[int, typer.Option(help="Of the random numbers.")]
+Instance = Annotated[int, typer.Option("--seed", help="Of the instance.")]
+Split = Annotated[str, typer.Option(help="heldout, which `eval` uses, or train for tuning.")]
+
+
+def suite_commands(text: str) -> typer.Typer:
+    return typer.Typer(help=text, no_args_is_help=True, rich_markup_mode=None)
 
 
 def use_compile_cache() -> None:
@@ -30,6 +37,11 @@ def use_compile_cache() -> None:
 def option(text: str, metavar: str | None = None) -> Any:
     """An option whose help gives its default."""
     return typer.Option(help=text, metavar=metavar, show_default=False)
+
+
+def out_option(text: str | None = None, metavar: str | None = None, *aliases: str) -> Any:
+    """Where any command writes."""
+    return typer.Option("--out", "-o", *aliases, help=text, metavar=metavar)
 
 
 def given(**values: Any) -> dict[str, Any]:

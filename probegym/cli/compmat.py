@@ -5,9 +5,19 @@ from typing import Annotated
 
 import typer
 
-from probegym.cli.common import Json, Set, emit, parse_settings, working
+from probegym.cli.common import (
+    Instance,
+    Json,
+    Set,
+    Split,
+    emit,
+    out_option,
+    parse_settings,
+    suite_commands,
+    working,
+)
 
-app = typer.Typer(help="The computational-materials workspace.", no_args_is_help=True)
+app = suite_commands("The computational-materials workspace.")
 
 TaskName = Annotated[
     str,
@@ -15,16 +25,14 @@ TaskName = Annotated[
         metavar="TASK", help="A name from `list`, or the folder of your own or a published task."
     ),
 ]
-Seed = Annotated[int, typer.Option(help="The instance.")]
-Split = Annotated[str, typer.Option(help="heldout, or train for tuning.")]
 _RESERVED = ("task", "out", "folder", "seed", "split")
 
 
 @app.command()
 def stage(
     task: TaskName,
-    out: Annotated[Path, typer.Option("--out", "-o", help="A new or empty folder.")],
-    seed: Seed = 0,
+    out: Annotated[Path, out_option("A new or empty folder.")],
+    seed: Instance = 0,
     split: Split = "heldout",
     settings: Set = None,
     json: Json = False,
@@ -42,7 +50,7 @@ def stage(
 def grade(
     task: TaskName,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The workspace.")],
-    seed: Seed = 0,
+    seed: Instance = 0,
     split: Split = "heldout",
     settings: Set = None,
     json: Json = False,

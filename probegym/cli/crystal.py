@@ -8,18 +8,28 @@ from typing import Annotated, Any
 
 import typer
 
-from probegym.cli.common import Json, emit, given, option, parse_number, working
+from probegym.cli.common import (
+    Json,
+    Seed,
+    Split,
+    emit,
+    given,
+    option,
+    out_option,
+    parse_number,
+    suite_commands,
+    working,
+)
 from probegym.physics.errors import InputError
 from probegym.physics.files import check_distinct, check_writable, write_text
 
-app = typer.Typer(help="Cameras on a crystal.", no_args_is_help=True, rich_markup_mode=None)
+app = suite_commands("Cameras on a crystal.")
 
 Structures = Annotated[
     list[Path],
     typer.Argument(metavar="STRUCTURES...", help="Files, of which XYZ may hold many, or folders."),
 ]
 Cameras = Annotated[str, typer.Option(metavar="standard|off_axis|FILE.json")]
-Seed = Annotated[int, typer.Option(help="Of the random numbers.")]
 
 
 @app.callback()
@@ -30,32 +40,22 @@ def _quietly() -> None:
 
 @app.command()
 def generate(
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT.extxyz")],
+    out: Annotated[Path, out_option(metavar="OUT.extxyz")],
     seeds: Annotated[str, typer.Option(metavar="A:B", help="One crystal each.")] = "0:70",
-    split: Annotated[str, typer.Option(help="train or heldout.")] = "train",
+    split: Split = "train",
     system: Annotated[str | None, option("Default: the seven in turn.")] = None,
     group: Annotated[int | None, option("A space group, from 1 to 230.")] = None,
     json: Json = False,
 ) -> None:
     """Write random crystals, whose size, density and composition say nothing of their system."""
-    from probegym.physics.crystal.crystal import check_output, write_crystals
-    from probegym.physics.crystal.generator import generate_balanced, generate_crystal
+    from probegym.physics.crystal.generator import generate_crystals
     from probegym.physics.seeds import parse_seeds
 
-    if len(chosen := parse_seeds(seeds)) > 10**6:
-        raise InputError("Generate 1,000,000 crystals at most in one file.")
-    check_output(out, len(chosen))
-    made = []
     with working("Crystals") as progress:
-        for seed in chosen:
-            if system is None and group is None:
-                made += generate_balanced([seed], split)
-            else:
-                made.append(generate_crystal(seed, split, system=system, group=group))
-            if progress is not None:
-                progress(len(made), len(chosen))
+        made = generate_crystals(
+            parse_seeds(seeds), split, system=system, group=group, out=out, progress=progress
+        )
     groups = [one.space_group for one in made]
-    write_crystals([one.crystal for one in made], out)
     emit(json, {"out": str(out), "space_groups": groups}, f"Wrote {len(made)} to {out}")
 
 
@@ -79,7 +79,7 @@ def label(structures: Structures, json: Json = False) -> None:
 @app.command()
 def render(
     structure: Annotated[Path, typer.Argument(metavar="STRUCTURE")],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR")],
+    out: Annotated[Path, out_option(metavar="DIR")],
     cameras: Cameras = "standard",
     frame: Annotated[int | None, option("Which of a file's structures, from 0.")] = None,
     size: Annotated[int | None, option("Pixels along a side. Default: 768.")] = None,
@@ -110,9 +110,7 @@ def render(
 @app.command()
 def solve(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Pictures and cameras.json.")],
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Default: DIR/solved.cif.")
-    ] = None,
+    out: Annotated[Path | None, out_option("Default: DIR/solved.cif.")] = None,
     json: Json = False,
 ) -> None:
     """Find the structure and its space group from the pictures alone, and write a CIF."""
@@ -173,7 +171,7 @@ def ceiling(
 @app.command()
 def place(
     structures: Structures,
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT.json")],
+    out: Annotated[Path, out_option(metavar="OUT.json")],
     cameras: Cameras = "standard",
     views: Annotated[int | None, option("How many of the cameras. Default: all.")] = None,
     steps: int = 300,
@@ -198,7 +196,7 @@ def place(
 def reconstruct(
     file: Annotated[Path, typer.Argument(metavar="IN.json")],
     method: Annotated[str, typer.Option(metavar="atomic|collective|huber")] = "atomic",
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: stdout.")] = None,
+    output: Annotated[Path | None, out_option("Default: stdout.", None, "--output")] = None,
     incomplete: Annotated[
         bool, typer.Option("--incomplete", help="Points may be missing or spurious.")
     ] = False,
@@ -233,16 +231,10 @@ def ladder(
 ) -> None:
     """Score rungs R0 to R2, and with a model R3, R4 and its perception share."""
     from probegym.benchmarks.crystal.ladder import ladder as run
-    from probegym.envs.loading import load
 
-    asked = None
-    if model is not None:
-        from probegym.benchmarks.llm.agents import named_model
-
-        asked = (named_model if model.lower().startswith("llm:") else load)(model)
     with working("Structures") as progress:
         found = run(
-            structures, asked, task=task, cameras=cameras, samples=samples, progress=progress
+            structures, model, task=task, cameras=cameras, samples=samples, progress=progress
         )
     emit(json, found.record(), found.text())
 
@@ -256,25 +248,16 @@ def controls(
 ) -> None:
     """Score random forests that get the formula, the size or the cell, and no picture."""
     from probegym.benchmarks.crystal.controls import controls as run
+    from probegym.benchmarks.crystal.controls import controls_text
 
     with working("Forests"):
         found = run(train, test, count=count)
-    lines = [
-        "{}, {}: {:.3f} ({:.3f} to {:.3f})".format(name, task, own["accuracy"], *own["ci95"])
-        + ("; privileged: it gets the true cell" if name in found["privileged"] else "")
-        for name, tasks in found["controls"].items()
-        for task, own in tasks.items()
-    ]
-    emit(
-        json,
-        found,
-        "\n".join([f"Trained on {found['trained_on']}, scored on {found['n']}", *lines]),
-    )
+    emit(json, found, controls_text(found))
 
 
 @app.command()
 def train(
-    out: Annotated[Path, typer.Option(help="Folder for the network. Repeat to resume.")],
+    out: Annotated[Path, out_option("Folder for the network. Repeat to resume.")],
     structures: Annotated[Path | None, option("Default: generated crystals.")] = None,
     crystals: Annotated[int | None, option("How many to generate. Default: 5,600.")] = None,
     steps: Annotated[int | None, option("Default: 4,000.")] = None,

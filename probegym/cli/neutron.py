@@ -5,12 +5,23 @@ from typing import Annotated, Any
 
 import typer
 
-from probegym.cli.common import Json, emit, option, parse_number, working
+from probegym.cli.common import (
+    Instance,
+    Json,
+    Seed,
+    Split,
+    emit,
+    option,
+    out_option,
+    parse_number,
+    suite_commands,
+    working,
+)
 from probegym.physics.errors import InputError
 from probegym.physics.files import check_picture
 from probegym.physics.pairs import parse_pairs
 
-app = typer.Typer(help="The neutron beamline.", no_args_is_help=True, rich_markup_mode=None)
+app = suite_commands("The neutron beamline.")
 
 File = Annotated[Path, typer.Argument(metavar="FILE.instr")]
 Values = Annotated[
@@ -19,7 +30,6 @@ Values = Annotated[
         metavar="[name=value]...", help="In place of the file's defaults.", show_default=False
     ),
 ]
-Seed = Annotated[int, typer.Option(help="Of the random numbers.")]
 Engine = Annotated[
     str, typer.Option(metavar="jax|mcstas", help="McStas runs the file's own C, with your rights.")
 ]
@@ -39,9 +49,7 @@ def run(
         typer.Option("--points", "-N", help="Scan each name=FIRST,LAST in so many points."),
     ] = None,
     gravity: Gravity = False,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-d", help="A new folder, for mcplot.")
-    ] = None,
+    out: Annotated[Path | None, out_option("A new folder, for mcplot.", None, "-d")] = None,
     plot: Annotated[Path | None, option("A picture of layout and monitors.", "OUT.png")] = None,
     json: Json = False,
 ) -> None:
@@ -98,9 +106,7 @@ def design(
     constraint: Annotated[
         list[str] | None, option("Such as 'spot.std_x <= 1'; repeatable.")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Default: FILE_designed.instr beside it.")
-    ] = None,
+    out: Annotated[Path | None, out_option("Default: FILE_designed.instr beside it.")] = None,
     engine: Engine = "jax",
     rays: Annotated[
         float | None, option("Of each simulation. Default: 32,768; 2e5 on McStas.")
@@ -150,29 +156,24 @@ def design(
 @app.command()
 def export(
     task: Annotated[str, typer.Argument(metavar="FAMILY", help="Such as guide_match.")],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT.instr")],
-    seed: Annotated[int, typer.Option(help="The instance's index.")] = 0,
-    split: str = "heldout",
+    out: Annotated[Path, out_option(metavar="OUT.instr")],
+    seed: Instance = 0,
+    split: Split = "heldout",
     json: Json = False,
 ) -> None:
     """Write an instance with its baseline design as a .instr file, and print its task sheet."""
-    from probegym.envs.episode import Episode
-    from probegym.envs.neutron.task import NeutronTask
-    from probegym.physics.files import write_text
+    from probegym.envs.neutron.task import export_instrument
 
-    episode = Episode(f"neutron/{task.removeprefix('neutron/')}", seed, split)
-    assert isinstance(episode.task, NeutronTask)
-    write_text(out, episode.task.instrument(episode.observation).text())
-    sheet = episode.task.sheet(episode.observation)
+    sheet = export_instrument(task, out, seed, split)
     emit(json, {"out": str(out), "sheet": sheet}, sheet)
 
 
 @app.command()
 def train(
     task: Annotated[str, typer.Argument(metavar="FAMILY", help="Such as guide_match.")],
-    out: Annotated[Path, typer.Option(help="Folder for the policy. Repeat to resume.")],
+    out: Annotated[Path, out_option("Folder for the policy. Repeat to resume.")],
     reward: Annotated[str, typer.Option(metavar="ladder|pass_fail")] = "ladder",
-    updates: int = 2000,
+    updates: Annotated[int, typer.Option("--steps", "--updates")] = 2000,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
@@ -198,12 +199,10 @@ def sheet(
     json: Json = False,
 ) -> None:
     """Print a task sheet of McStasBench."""
-    from probegym.envs.hosted import HostedTask
-    from probegym.envs.task import make_instance, make_task
+    from probegym.envs.stepped import open_episode
+    from probegym.envs.task import in_suite
 
-    made = make_task(f"neutron/{task.removeprefix('neutron/')}", world=world)
-    assert isinstance(made, HostedTask)
-    with made.open(make_instance(made)) as session:
+    with open_episode(in_suite("neutron", task), world=world) as session:
         text = session.brief(not one_shot)["text"]
     emit(json, {"sheet": text}, text)
 
@@ -233,16 +232,13 @@ def memory(
     json: Json = False,
 ) -> None:
     """Ask a model for McStasBench's published instruments from memory, and score its replies."""
-    from datetime import date
+    from probegym.benchmarks.neutron.leaks import probe_memory
 
-    from probegym.benchmarks.llm.agents import named_model
-    from probegym.oracle.neutron.contamination import probe
-
-    found = probe(ask := named_model(model), worlds or None)
-    rows = {name: own._asdict() | {"memorised": own.memorised} for name, own in found.items()}
+    with working("Instruments"):
+        found = probe_memory(model, worlds or None)
     lines = (
-        f"{name:<18}text {own.similarity:.2f}, components {own.sequence:.2f}"
-        + "  MEMORISED" * own.memorised
-        for name, own in found.items()
+        f"{name:<18}text {own['similarity']:.2f}, components {own['sequence']:.2f}"
+        + "  MEMORISED" * own["memorised"]
+        for name, own in found["recall"].items()
     )
-    emit(json, {"model": ask.record(), "date": str(date.today()), "recall": rows}, "\n".join(lines))
+    emit(json, found, "\n".join(lines))

@@ -5,7 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
-from probegym.cli.common import Json, Set, emit, option, parse_settings, working
+from probegym.cli.common import (
+    Json,
+    Set,
+    Split,
+    emit,
+    option,
+    out_option,
+    parse_settings,
+    working,
+)
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of `eval` or `run`.")]
 TaskName = Annotated[
@@ -35,10 +44,10 @@ def eval_(
         str, typer.Option(metavar="A:B", help="From A up to, not including, B.")
     ] = "0:32",
     settings: Set = None,
-    split: Annotated[str, typer.Option(help="heldout, or train for tuning.")] = "heldout",
+    split: Split = "heldout",
     salt: Salt = None,
     repeats: Annotated[int, typer.Option(help="Episodes a seed, for an agent that samples.")] = 1,
-    out: Annotated[Path | None, option("Folder for the results. Repeat to resume.")] = None,
+    out: Annotated[Path | None, out_option("Folder for the results. Repeat to resume.")] = None,
     batch: Batch = None,
     retry: Retry = False,
     json: Json = False,
@@ -68,7 +77,7 @@ def eval_(
 
 def run(
     grid: Annotated[str, typer.Argument(metavar="GRID.toml", help="Or a grid from `list`.")],
-    out: Annotated[Path | None, option("Default: out/ and the grid's name.")] = None,
+    out: Annotated[Path | None, out_option("Default: out/ and the grid's name.")] = None,
     seeds: Annotated[str | None, option("In place of the grid's own.", "A:B")] = None,
     salt: Salt = None,
     scheduler: Annotated[
@@ -101,11 +110,9 @@ def serve(
     task: TaskName,
     seed: Annotated[int | None, option("Default: a random one.")] = None,
     settings: Set = None,
-    split: Annotated[str, typer.Option(help="heldout, or train for tuning.")] = "heldout",
+    split: Split = "heldout",
     salt: Salt = None,
-    out: Annotated[Path, typer.Option(help="The episode is added to these results.")] = Path(
-        "out/serve"
-    ),
+    out: Annotated[Path, out_option("The episode is added to these results.")] = Path("out/serve"),
 ) -> None:
     """Serve one episode to an MCP client, on stdio."""
     from probegym.benchmarks.llm.serving import serve as run_server
@@ -118,7 +125,7 @@ def serve(
 
 def rescore(
     folder: Folder,
-    out: Annotated[Path, typer.Option(help="A folder for the new scores.")],
+    out: Annotated[Path, out_option("A folder for the new scores.")],
     settings: Set = None,
     task: Annotated[
         list[str] | None,
@@ -137,9 +144,7 @@ def rescore(
 
 def report(
     folder: Folder,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Default: DIR/report.html.")
-    ] = None,
+    out: Annotated[Path | None, out_option("Default: DIR/report.html.")] = None,
     json: Json = False,
 ) -> None:
     """Write one page with leaderboards, paired tests, curves and scan paths."""

@@ -5,18 +5,26 @@ from typing import Annotated, Any
 
 import typer
 
-from probegym.cli.common import Json, Set, emit, given, option, parse_settings, working
+from probegym.cli.common import (
+    Instance,
+    Json,
+    Set,
+    Split,
+    emit,
+    given,
+    option,
+    out_option,
+    parse_settings,
+    suite_commands,
+    working,
+)
 from probegym.cli.stem_image import image
 from probegym.physics.pairs import parse_pairs
 
-app = typer.Typer(
-    help="The scanning transmission electron microscope.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
+app = suite_commands("The scanning transmission electron microscope.")
 app.command()(image)
 
-WorldFile = Annotated[Path, typer.Option("--out", "-o", help="The world file, ending in .h5.")]
+WorldFile = Annotated[Path, out_option("The world file, ending in .h5.")]
 Image = Annotated[Path, typer.Argument(help="A .tif, .npy, .dm3, .dm4 or .emd file.")]
 Pixel = Annotated[float | None, option("The pixel size. Default: the file's own.")]
 
@@ -26,8 +34,8 @@ def world(
     name: Annotated[str, typer.Argument(help="A world from `list`, or a structure file.")],
     out: WorldFile,
     difficulty: Annotated[str, typer.Option(help="easy, medium or hard.")] = "easy",
-    seed: int = 0,
-    split: Annotated[str, typer.Option(help="train, or heldout as `eval` uses.")] = "train",
+    seed: Instance = 0,
+    split: Split = "train",
     zone: Annotated[tuple[int, int, int] | None, option("Beam direction.", "U V W")] = None,
     thickness_nm: Annotated[float | None, option("Default: about 3 nm.")] = None,
     settings: Set = None,
@@ -64,7 +72,7 @@ def import_(
 @app.command()
 def analyse(
     image: Image,
-    out: Annotated[Path, typer.Option("--out", "-o", help="Folder for the results.")] = Path(),
+    out: Annotated[Path, out_option("Folder for the results.")] = Path(),
     pixel_nm: Pixel = None,
     weights: Annotated[Path | None, option("The folder of a `stem train` run.")] = None,
     json: Json = False,
@@ -78,22 +86,14 @@ def analyse(
         result = run(image, pixel_nm=pixel_nm, weights=weights, progress=progress)
         table, overlay = result.save(out)
     record = result.record() | {"table": str(table), "overlay": str(overlay)}
-    kinds = (
-        ("particles",)
-        if result.specimen == "particle"
-        else ("columns", "vacancies", "substitutions")
-    )
-    text = f"Found {', '.join(f'{record[k]:,} {k}' for k in kinds)}. Wrote {table} and {overlay}."
-    if result.unfamiliar:
-        text += "\nThe image is unlike those the analyst was trained on: do not trust the findings."
-    emit(json, record, text)
+    emit(json, record, f"{result.text()}\nWrote {table} and {overlay}.")
 
 
 @app.command()
 def train(
-    out: Annotated[
-        Path, typer.Option("--out", "-o", help="The run's folder. Repeat the command to resume.")
-    ] = Path("out/analyst"),
+    out: Annotated[Path, out_option("The run's folder. Repeat the command to resume.")] = Path(
+        "out/analyst"
+    ),
     world: Annotated[
         list[str] | None, option("Fine-tune on this world file, structure or name; repeatable.")
     ] = None,
@@ -137,9 +137,7 @@ def train(
 @app.command("train-agent")
 def train_agent(
     agent: Annotated[str, typer.Argument(help="learned, or with the rl extra dqn, ppo or sac.")],
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="The run's folder. Default: out/AGENT.")
-    ] = None,
+    out: Annotated[Path | None, out_option("The run's folder. Default: out/AGENT.")] = None,
     world: Annotated[
         list[str] | None, option("Train on this world, not the built-in mixture; repeatable.")
     ] = None,

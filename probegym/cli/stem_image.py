@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from probegym.cli.common import Json, emit, given, option, parse_number, working
+from probegym.cli.common import (
+    Json,
+    emit,
+    given,
+    option,
+    out_option,
+    parse_number,
+    working,
+)
 from probegym.physics.pairs import parse_pairs
 
 Pair = tuple[float, float] | None
@@ -15,7 +23,7 @@ Direction = tuple[int, int, int] | None
 
 def image(
     structure: Annotated[Path, typer.Argument(help="A CIF, POSCAR or (ext)xyz file.")],
-    out: Annotated[Path, typer.Option("--out", "-o", help="A .npy, .h5, .tif or .png file.")],
+    out: Annotated[Path, out_option("A .npy, .h5, .tif or .png file.")],
     method: Annotated[str | None, option("multislice (default), prism or absorptive.")] = None,
     zone: Annotated[
         Direction,

@@ -6,11 +6,18 @@ from typing import Annotated, Any
 import typer
 
 from probegym.cli import stm_files
-from probegym.cli.common import Json, emit, option, working
-
-app = typer.Typer(
-    help="The scanning tunnelling microscope.", no_args_is_help=True, rich_markup_mode=None
+from probegym.cli.common import (
+    Instance,
+    Json,
+    Split,
+    emit,
+    option,
+    out_option,
+    suite_commands,
+    working,
 )
+
+app = suite_commands("The scanning tunnelling microscope.")
 app.command()(stm_files.show)
 app.command("serve-tcp")(stm_files.serve_tcp)
 
@@ -30,19 +37,17 @@ def card(scenario: Scenario, json: Json = False) -> None:
 def play(
     scenario: Scenario,
     agent: Annotated[str, typer.Option(help="blind, reference, or package.module:name.")] = "blind",
-    seed: Annotated[int, typer.Option(help="Of the instance.")] = 0,
-    split: Annotated[str, typer.Option(help="heldout, or train for tuning.")] = "heldout",
-    out: Annotated[Path | None, option("A new folder, for the episode's record.")] = None,
+    seed: Instance = 0,
+    split: Split = "heldout",
+    out: Annotated[Path | None, out_option("A new folder, for the episode's record.")] = None,
     json: Json = False,
 ) -> None:
     """Play one episode, record it, and print its verdict claim by claim."""
-
     from probegym.benchmarks.stm.protocols import play_stm
 
     with working("Episode"):
         verdict = play_stm(scenario, agent, seed, split, out).verdict()
-    lines = [f"{'passed' if c.passed else 'FAILED'}  {c.name}: {c.reason}" for c in verdict.checks]
-    emit(json, verdict.record(), "\n".join(lines))
+    emit(json, verdict.record(), verdict.text())
 
 
 @app.command()
@@ -94,8 +99,11 @@ def train(
     what: Annotated[
         str, typer.Argument(help="tip_classifier, tip_conditioning or atom_manipulation.")
     ],
-    out: Annotated[Path, typer.Option(help="Folder for the run. Repeat to resume.")],
-    updates: Annotated[int | None, option("Default: 3,000 for the classifier, else 500.")] = None,
+    out: Annotated[Path, out_option("Folder for the run. Repeat to resume.")],
+    updates: Annotated[
+        int | None,
+        typer.Option("--steps", "--updates", help="Default: 3,000 for the classifier, else 500."),
+    ] = None,
     seed: Annotated[int, typer.Option(help="Of the weights and the examples.")] = 0,
     json: Json = False,
 ) -> None:
@@ -104,7 +112,8 @@ def train(
 
     with working("Updates") as progress:
         record = train_stm(what, out, updates=updates, seed=seed, progress=progress)
-    emit(json, record, f"Saved in {out}. Its last stretch had {_words(record['log'][-1])}.")
+    text = f"Saved in {out}. Its last stretch had {_words(record['log'][-1])}."
+    emit(json, {"out": str(out), **record}, text)
 
 
 def _words(value: Any) -> str:

@@ -5,16 +5,18 @@ from typing import Annotated
 
 import typer
 
-from probegym.cli.common import Json, emit, option
+from probegym.cli.common import (
+    Json,
+    emit,
+    option,
+    out_option,
+)
 from probegym.physics.errors import InputError
 
 
 def show(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A Nanonis .sxm or .dat.")],
-    out: Annotated[
-        Path | None,
-        typer.Option("--out", "-o", metavar="OUT.png", help="Default: FILE's stem.png, here."),
-    ] = None,
+    out: Annotated[Path | None, out_option("Default: FILE's stem.png, here.", "OUT.png")] = None,
     channel: Annotated[
         list[str] | None, option("A channel or a column; repeatable. Default: all.", "NAME")
     ] = None,
@@ -44,7 +46,7 @@ def serve_tcp(
     scenario: Annotated[str, typer.Option(help="P1, P2, P3, P3-repair, P4 or P5.")] = "P3",
     seed: Annotated[int, typer.Option(help="Of the sample, from the training split.")] = 0,
     time_scale: Annotated[float, typer.Option(help="Instrument seconds to each of yours.")] = 1.0,
-    out: Annotated[Path, typer.Option(help="Folder for saved files.")] = Path("out/nanonis"),
+    out: Annotated[Path, out_option("Folder for saved files.")] = Path("out/nanonis"),
     port: Annotated[
         list[int] | None, option("Repeatable; 0 takes a free one. Default: 6501 to 6504.", "N")
     ] = None,

@@ -14,11 +14,12 @@ from probegym.benchmarks.jobs import Outcome
 from probegym.benchmarks.llm import rewards
 from probegym.benchmarks.llm.imitation import export_episodes
 from probegym.benchmarks.llm.loop import LoopSettings, converse
-from probegym.benchmarks.llm.rewards import design_reward, family_task, reward_columns
+from probegym.benchmarks.llm.rewards import design_reward, reward_columns
 from probegym.benchmarks.llm.states import collect_states, stored_states
 from probegym.benchmarks.store import open_store
 from probegym.envs import records
 from probegym.envs.hosted import Script
+from probegym.envs.neutron.task import family_task
 from probegym.physics.seeds import salted
 from probegym.physics.transcript import Transcript, user_message
 
@@ -155,7 +156,7 @@ def test_a_long_batch_is_cut_into_calls(monkeypatch):
         ({"seed": 0}, "one entry for each reply"),
         ({"seed": [-1]}, "A seed is"),
         ({"task": ["guide_mach"]}, "neutron/guide_match"),
-        ({"task": ["crystal/system"], "settings": ["{}"]}, "no reward for one reply"),
+        ({"task": ["crystal/system"], "settings": ["{}"]}, "no family of designs"),
     ],
 )
 def test_bad_columns_are_refused(change, words):
