@@ -15,6 +15,7 @@ from probegym.envs.hosted import HostedEnv, Script
 from probegym.envs.loading import load
 from probegym.envs.rollout import Analyst
 from probegym.envs.task import Task
+from probegym.physics.checks import whole
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.files import check_unshadowed
 from probegym.physics.settings import Settings
@@ -80,9 +81,7 @@ def make_agent(agent: AgentLike, suite: str, env: Env) -> Agent:
 
 def repeated(agent: AgentLike, repeats: Any) -> list[AgentLike]:
     """The agent under a name for each of its runs."""
-    if type(repeats) is not int or not 1 <= repeats <= 1000:
-        raise InputError(f"repeats is a whole number from 1 to 1,000; got {repeats!r}.")
-    if repeats == 1:
+    if whole("repeats", repeats, 1, 1000) == 1:
         return [agent]
     if not isinstance(agent, str):
         raise InputError("To repeat an agent, give it by name, as package.module:name.")

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from probegym.envs.exchange import Result, carry_out
 from probegym.envs.gym import checked_options, instance_seed, open_task
 from probegym.envs.hosted import Session
 from probegym.envs.task import make_instance
+from probegym.physics.checks import whole
 from probegym.physics.errors import InputError
 from probegym.physics.seeds import check_seed, check_split
 from probegym.physics.transcript import Transcript
@@ -43,8 +43,7 @@ class TextEnv(gymnasium.Env[str, Any]):
         render_mode: None = None,
         **settings: Any,
     ) -> None:
-        if isinstance(steps, bool) or not isinstance(steps, int | np.integer) or steps < 1:
-            raise InputError(f"steps = {steps!r:.40}: give a whole number of at least 1.")
+        steps = whole("steps", steps, 1)
         self.task, self.steps = open_task(suite, task, render_mode, settings), steps
         self.split = check_split(split, self.task.splits)
         self.observation_space, self.action_space = AnyText(), AnyText()

@@ -1,13 +1,13 @@
 """Random streams. Each is named by seed and purpose, never by a place in a batch."""
 
 import hmac
-import operator
 import zlib
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
+from probegym.physics.checks import whole
 from probegym.physics.errors import InputError, unknown_name
 
 SEED_LIMIT = 2**32
@@ -16,13 +16,7 @@ SPLITS = ("train", "heldout")
 
 def check_seed(seed: int) -> int:
     """Refuse what JAX would fold onto another seed."""
-    if (
-        isinstance(seed, bool)
-        or not isinstance(seed, int | np.integer)
-        or not 0 <= seed < SEED_LIMIT
-    ):
-        raise InputError(f"A seed is a whole number from 0 to {SEED_LIMIT - 1}; got {seed!r}.")
-    return operator.index(seed)
+    return whole("A seed", seed, 0, SEED_LIMIT - 1)
 
 
 def parse_seeds(text: str) -> range:

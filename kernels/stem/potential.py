@@ -32,7 +32,19 @@ def superpose(
     along_y = phasor(-2 * jnp.pi * ky[None] * y[:, None, :]) * layer.weights[:, None, :]
     structure = matmul(along_y, along_x)
     spectrum = sum(table * factor[None] for table, factor in zip(spectra, structure, strict=True))
-    return jnp.fft.irfft2(spectrum, s=grid.shape) / jnp.prod(grid.pixel_a)
+    inverse = jnp.fft.irfft2 if jax.default_backend() == "cpu" else strict_irfft2
+    return inverse(jnp.asarray(spectrum), grid.shape) / jnp.prod(grid.pixel_a)
+
+
+def strict_irfft2(spectrum: Complex[Array, "*batch y half"], shape: tuple[int, int]) -> Array:
+    """`irfft2`, having dropped the imaginary parts that no real field has.
+
+    An atom between pixels leaves some at the Nyquist frequency. A CPU ignores them, but what
+    cuFFT makes of them is undefined.
+    """
+    rows = jnp.fft.ifft(spectrum, axis=-2)
+    paired = 2 * jnp.arange(rows.shape[-1]) % shape[1] > 0
+    return jnp.fft.irfft(jnp.where(paired, rows, rows.real), shape[1])
 
 
 def slice_fields(

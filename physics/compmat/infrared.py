@@ -12,6 +12,7 @@ from scipy.integrate import cumulative_trapezoid
 from probegym.kernels.compmat import dielectric
 from probegym.kernels.compmat.near_field import KELVIN_PER_CM, spectral_flux
 from probegym.kernels.compmat.phonons import ForceConstants
+from probegym.physics.checks import whole
 from probegym.physics.compmat.bonds import array
 from probegym.physics.compmat.phonons import checked_lattice
 from probegym.physics.compmat.precision import over_frequencies, positive, precise
@@ -95,8 +96,8 @@ def near_field_flux(
         raise InputError(f"Each permittivity must be one number or {len(wavenumbers)}.")
     if any(not is_traced(own) and (own.imag < -1e-12 * abs(own)).any() for own in bodies):
         raise InputError("Im ε must not be negative. For fields as exp(+iωt), conjugate it.")
-    if refine not in (None, *range(1, 65)):
-        raise InputError(f"refine must be a whole number from 1 to 64; got {refine}.")
+    if refine is not None:
+        whole("refine", refine, 1, 64)
     columns = wavenumbers, *(own + 0j * wavenumbers for own in bodies)
     shared = positive("gap_nm", gap_nm, ()), positive("temperatures_k", temperatures_k, (2,))
     xp: Any = jnp if is_traced((columns, shared)) else np

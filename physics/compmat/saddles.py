@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from probegym.kernels.compmat import saddles as kernel
 from probegym.kernels.compmat.potentials import Energy, Potential, TabulatedEam
 from probegym.kernels.compmat.saddles import EnergyFunction, Saddle
+from probegym.physics.checks import whole
 from probegym.physics.compmat.bonds import array, bond_rows, make_bonds, neighbour_bonds
 from probegym.physics.compmat.precision import positive, precise
 from probegym.physics.errors import InputError
@@ -52,8 +53,7 @@ def find_saddle(
     moving: Any = np.ones(len(start), bool) if free is None else np.asarray(free)
     if moving.shape != (len(start),) or moving.dtype != bool or not moving.any():
         raise InputError("free must be true or false for each atom, and true for one at least.")
-    if images not in range(1, 65):
-        raise InputError(f"images must be a whole number from 1 to 64; got {images}.")
+    whole("images", images, 1, 64)
     if not is_traced((start, end)) and abs(start - end)[~moving].max(initial=0) > 1e-6:
         raise InputError("A fixed atom must have the same place at both ends.")
     masses = positive("masses_amu", masses_amu, (len(start),))

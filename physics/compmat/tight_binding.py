@@ -9,6 +9,7 @@ from jaxtyping import Array
 from probegym.kernels.compmat import tight_binding as kernel
 from probegym.kernels.compmat.bonds import Bonds
 from probegym.kernels.compmat.tight_binding import TightBinding
+from probegym.physics.checks import whole
 from probegym.physics.compmat.bonds import array, bond_values, wavevectors
 from probegym.physics.compmat.precision import precise
 from probegym.physics.errors import InputError
@@ -62,8 +63,8 @@ def berry_phase(
     centres in cells, so a chain's electrons give the polarisation −eφ/2π. It is differentiable
     in hoppings and positions, and NaN if the gap closes at one of the points.
     """
-    _whole("filled", filled, 1, model.bonds.sites)
-    _whole("axis", axis, 0, model.fractions.shape[1] - 1)
+    whole("filled", filled, 1, model.bonds.sites)
+    whole("axis", axis, 0, model.fractions.shape[1] - 1)
     return _berry_phase(model, int(filled), _start(model, start, points, 1), int(axis), int(points))
 
 
@@ -74,8 +75,8 @@ def chern_number(model: TightBinding, filled: int, points: int = 48, start: Any 
     Ω = ∂_1 A_2 − ∂_2 A_1 with A = i⟨u|∇u⟩. It is NaN if the mesh of points² is too coarse for Ω,
     or the gap closes.
     """
-    _whole("filled", filled, 1, model.bonds.sites)
-    _whole("points", points, 2, int((MAX_ELEMENTS / (model.bonds.sites * filled)) ** 0.5))
+    whole("filled", filled, 1, model.bonds.sites)
+    whole("points", points, 2, int((MAX_ELEMENTS / (model.bonds.sites * filled)) ** 0.5))
     return _chern_number(model, int(filled), _start(model, start, points, 2), int(points))
 
 
@@ -100,7 +101,7 @@ def zone_mesh(points: int, axes: int) -> np.ndarray:
 
 
 def _start(model: TightBinding, start: Any, points: int, axes: int) -> Array:
-    _whole("points", points, 2, MAX_ELEMENTS // (model.bonds.sites**2 + len(model.hoppings)))
+    whole("points", points, 2, MAX_ELEMENTS // (model.bonds.sites**2 + len(model.hoppings)))
     has = model.fractions.shape[1]
     if has < axes:
         raise InputError("This needs a model with at least two periodic axes.")
@@ -108,12 +109,3 @@ def _start(model: TightBinding, start: Any, points: int, axes: int) -> Array:
     if found.ndim != 1:
         raise InputError("start must be one wavevector. Use jax.vmap for several.")
     return jnp.asarray(found)
-
-
-def _whole(name: str, value: Any, low: int, high: int) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | np.integer)
-        or not low <= value <= high
-    ):
-        raise InputError(f"{name} must be a whole number from {low} to {high:,}; got {value!r}.")

@@ -1,7 +1,6 @@
 """An instrument as McStas describes one: parameters, and placed components in the beam's order."""
 
 import copy
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from numbers import Real
 from textwrap import fill
 from typing import Any, NamedTuple, Self
 
+from probegym.physics.checks import number
 from probegym.physics.errors import InputError, unknown_name
 
 Expression = str | float
@@ -224,20 +224,10 @@ def parameter_values(parameters: Sequence[Parameter], given: Mapping[str, Any]) 
         value = given.get(name, default)
         if value is None:
             raise InputError(f"The parameter {name} has no default. Give {name}=VALUE.")
-        values[name] = str(value) if kind == "string" else number(value, name)
+        values[name] = str(value) if kind == "string" else number(name, value)
         if kind == "int" and not values[name].is_integer():
             raise InputError(f"The parameter {name} is a whole number; got {value}.")
     return values
-
-
-def number(value: Any, name: str) -> float:
-    """A finite number, or its text."""
-    try:
-        if not isinstance(value, bool) and math.isfinite(found := float(value)):
-            return found
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(f"{name} must be a finite number; got {value!r:.60}.")
 
 
 def literal(value: Any) -> str:
@@ -257,7 +247,7 @@ def _quoted(text: str) -> str:
 def _text(value: Expression) -> str:
     if isinstance(value, str):
         return value.strip()
-    return literal(number(value if isinstance(value, Real) else None, f"The value {value!r:.40}"))
+    return literal(number(f"The value {value!r:.40}", value if isinstance(value, Real) else None))
 
 
 def identifier(name: str) -> str:

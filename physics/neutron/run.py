@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from probegym.kernels.neutron.tally import reading
+from probegym.physics.checks import number
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.executor import Progress
 from probegym.physics.files import PathLike
 from probegym.physics.neutron import histograms, mcstas, slopes
 from probegym.physics.neutron.instr_file import read_instrument
-from probegym.physics.neutron.instrument import Instrument, number
+from probegym.physics.neutron.instrument import Instrument
 from probegym.physics.neutron.layout import Setup, set_up
 from probegym.physics.neutron.results import Measurement, Result
 from probegym.physics.seeds import check_seed
@@ -56,7 +57,7 @@ def trace_setup(
     for name in grad:
         if name not in setup.values:
             raise unknown_name("numeric parameter", name, setup.values)
-        if isinstance(grad, Mapping) and not number(grad[name], f"The step of {name}") > 0:
+        if isinstance(grad, Mapping) and not number(f"The step of {name}", grad[name]) > 0:
             raise InputError(f"The step of {name} must be above 0; got {grad[name]}.")
     (tallies,) = histograms.tally([(setup, setup)], rays, seed, limits, progress)
     steps = (
@@ -120,7 +121,7 @@ def as_instrument(instrument: InstrumentLike) -> Instrument:
 
 
 def check_rays(rays: Any) -> int:
-    count = number(rays, "rays")
+    count = number("rays", rays)
     if not (1 <= count <= MAX_RAYS and count.is_integer()):
         raise InputError(f"rays is a whole number from 1 to {MAX_RAYS:.0e}; got {rays}.")
     return int(count)

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from probegym.kernels.neutron.tally import Reading
+from probegym.physics.checks import number
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.executor import Progress
 from probegym.physics.neutron import mcstas
 from probegym.physics.neutron.arithmetic import Unsupported, Value, comparison, evaluate, names_in
 from probegym.physics.neutron.beamline import Beamline
-from probegym.physics.neutron.instrument import Instrument, number, parameter_values
+from probegym.physics.neutron.instrument import Instrument, parameter_values
 from probegym.physics.neutron.optimisers import ascend, project
 from probegym.physics.neutron.results import Result
 from probegym.physics.neutron.run import (
@@ -58,7 +59,7 @@ class Search:
             if kinds[name] != "double":
                 raise InputError(f"{name} is no real number, so it cannot be varied.")
         self.low, self.high = np.array(
-            [[number(b, f"A bound of {n}") for b in vary[n]] for n in vary]
+            [[number(f"A bound of {n}", b) for b in vary[n]] for n in vary]
         ).T
         if (self.low >= self.high).any():
             raise InputError("Each lower bound must be below its upper bound.")

@@ -16,7 +16,7 @@ from probegym.kernels.stem.optics import (
     propagators,
     wavelength_a,
 )
-from probegym.kernels.stem.potential import Layer, slice_fields, superpose
+from probegym.kernels.stem.potential import Layer, slice_fields, strict_irfft2, superpose
 from probegym.physics.stem.plan import lobato_table
 
 GRID = Grid((240, 256), jnp.array([32.0, 30.0]))
@@ -124,3 +124,10 @@ def test_placed_atoms_give_the_exponential_of_their_summed_potential(layers):
         * (1024 / 160) ** 2
     )
     assert np.abs(placed[:50, 1:50] - direct[:50, 1:50]).max() < 2e-3 * np.abs(direct[0, 1])
+
+
+@pytest.mark.parametrize("width", [6, 7])
+def test_the_inverse_transform_for_gpus_is_numpys_on_any_spectrum(width: int) -> None:
+    spectrum = np.random.default_rng(0).normal(size=(4, 4, 2)) @ [1, 1j]
+    found = jax.jit(strict_irfft2, static_argnums=1)(spectrum, (4, width))
+    np.testing.assert_allclose(found, np.fft.irfft2(spectrum, (4, width)), atol=1e-6)

@@ -13,6 +13,7 @@ from probegym.kernels.neutron.aiming import Window
 from probegym.kernels.neutron.rays import K_TO_V, THERMAL_M_S, Rays, fly, round_times, to_plane
 from probegym.kernels.numerics import Number
 from probegym.kernels.trigonometry import arctan2
+from probegym.physics.checks import number
 from probegym.physics.errors import InputError
 from probegym.physics.neutron.arithmetic import ENGINE_HINT
 from probegym.physics.neutron.components.base import Rule, centred, disc
@@ -25,7 +26,6 @@ from probegym.physics.neutron.components.monitors import (
     energy,
     wavelength,
 )
-from probegym.physics.neutron.instrument import number
 
 
 def _from_z(rays: Rays) -> Array:
@@ -87,7 +87,7 @@ def _parse(text: str) -> _Options:
         elif word in ("bins", "limits", "min", "max") and options.axes:
             keys = ("min", "max") if word == "limits" else (word,)
             try:
-                given = {key: number(next(words, ""), key) for key in keys}
+                given = {key: number(key, next(words, "")) for key in keys}
             except InputError:
                 raise InputError(f"in options, {word} needs finite numbers after it.") from None
             for axis in options.axes if every else options.axes[-1:]:
