@@ -1,6 +1,7 @@
 """Cutting many agents' episodes into batches by shape, and spreading them over cores or cards."""
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
@@ -10,11 +11,13 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from probegym.benchmarks.episodes import play_batch
-from probegym.benchmarks.jobs import Item, Job, Outcome, digest, prepare
+from probegym.benchmarks.episodes import batch_bytes, play_batch
+from probegym.benchmarks.jobs import Item, Job, Jobs, Outcome, digest, prepare
+from probegym.physics.devices import card_bytes
 from probegym.physics.executor import PROGRAMS, Executor
 
-_CARD_BATCH = 256
+_TRIAL, _MOST = 32, 4096
+"""The batch whose memory is counted to size the others for a card, and the largest."""
 _WINDOW = PROGRAMS - 2
 """The groups that run together. Only so many programs stay compiled, and a few groups need two."""
 _HALTED = "ProviderError: The run was interrupted."
@@ -30,14 +33,14 @@ def play(
 ) -> Iterator[list[Outcome]]:
     """The outcomes, batch by batch, of all episodes that are not `done`, until it is `halted()`.
 
-    The batches depend on the jobs alone, so an episode's floats do not depend on where a run was
-    broken off.
+    The batches depend on the jobs and the machine alone, so an episode's floats do not depend on
+    where a run was broken off.
     """
-    most = batch or default_batch()
     for crowd, window in _windows(jobs, groups_of(jobs)):
         parts: dict[int, Any] = {}
         batches = []
         for group in window:
+            most = batch or fitting(jobs, group, traced, Executor().workers)
             size, todo = batches_of(jobs, group, most, done)
             parts |= partitioned({job: jobs[job] for job in group}, size)
             prepare([jobs[group[0]]] if todo else [])
@@ -52,9 +55,21 @@ def play(
             yield [outcome for outcome in outcomes if (outcome.job, outcome.seed) not in done]
 
 
-def default_batch() -> int:
-    """A CPU is fastest with one episode a core."""
-    return 1 if Executor().on_cpu else _CARD_BATCH
+def fitting(jobs: Jobs, group: list[int], traced: bool, cards: int) -> int:
+    """The episodes of a group to run at once: enough to use all `cards`, in half a card's memory.
+
+    A CPU is fastest with one episode a core. The size follows a card's whole memory, not what is
+    free, so that a resumed run cuts the same batches.
+    """
+    if (memory := card_bytes()) is None or jobs[group[0]].alone:
+        return 1
+    share = math.ceil(sum(len(jobs[job].seeds) for job in group) / cards)
+    if share <= _TRIAL:
+        return share
+    parts = partitioned({job: jobs[job] for job in group}, _TRIAL)
+    each = batch_bytes(jobs, traced, parts, group[0], _TRIAL) / _TRIAL
+    room = int(np.clip(memory / 2 / each, 1, _MOST))
+    return math.ceil(share / math.ceil(share / room))
 
 
 def batches_of(

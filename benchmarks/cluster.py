@@ -19,6 +19,8 @@ from probegym.physics.sandbox.view import hiding
 
 _AHEAD = 1000
 """The batches that the scheduler holds at a time."""
+_SHARES = 16
+"""The fewest batches that a group is cut into for cards, if it has so many episodes."""
 _building = threading.Lock()
 
 
@@ -60,16 +62,18 @@ def play(
     from distributed import KilledWorker, as_completed
 
     def submitted() -> Iterator[Any]:
-        most = batch or client.submit(batches.default_batch, pure=False).result()
         for group in batches.groups_of(jobs):
-            size, cuts = batches.batches_of(jobs, group, most, done)
+            if all((job, seed) in done for job in group for seed in jobs[job].seeds):
+                continue
             told = {
                 job: (cell.task.address, cell.task.given, *cell[1:], _terms(cell, jobs[job]))
                 for job in group
                 for cell in [cells[job]]
             }
             # As a task's result, the group is sent once, and made again if its worker dies.
-            packed = client.submit(bytes, cloudpickle.dumps(told)) if cuts else None
+            packed = client.submit(bytes, cloudpickle.dumps(told))
+            most = batch or client.submit(_fitting, packed, out is not None, priority=1).result()
+            size, cuts = batches.batches_of(jobs, group, most, done)
             for cut in cuts:
                 future = client.submit(_played, packed, size, cut, batch, out, pure=False)
                 items[future.key] = cut
@@ -94,11 +98,18 @@ def _terms(cell: Cell, job: Job) -> dict[str, Any]:
     return dict(json.loads(json.dumps(setup)))
 
 
+def _fitting(packed: bytes, traced: bool) -> int:
+    """Workers come and go, so the size must not depend on how many there are."""
+    with _building:
+        jobs = _built(packed)
+    return batches.fitting(jobs, list(jobs), traced, _SHARES)
+
+
 def _played(
     packed: bytes, size: int, items: list[Item], batch: int | None, out: str | None
 ) -> tuple[list[Outcome], dict[str, str]]:
     with _building:
-        jobs, parts = _built(packed, size)
+        jobs, parts = _built(packed), _parts(packed, size)
     work = functools.partial(episodes.play_batch, jobs, out is not None)
     with hiding(out):
         (outcomes,) = Executor(1).map(work, [(size, items)], parts)
@@ -106,7 +117,12 @@ def _played(
 
 
 @functools.lru_cache(maxsize=PROGRAMS)
-def _built(packed: bytes, size: int) -> tuple[dict[int, Job], Any]:
+def _parts(packed: bytes, size: int) -> Any:
+    return batches.partitioned(_built(packed), size)
+
+
+@functools.lru_cache(maxsize=PROGRAMS)
+def _built(packed: bytes) -> dict[int, Job]:
     jobs, codes = {}, dict[Any, str]()
     for index, (task, given, *rest, terms) in pickle.loads(packed).items():
         cell = Cell(make_task(task, **given), *rest)
@@ -116,4 +132,4 @@ def _built(packed: bytes, size: int) -> tuple[dict[int, Job], Any]:
                 f"A worker's {differing[0]} is not this machine's. Give all workers the same "
                 "probegym and the same files."
             )
-    return jobs, batches.partitioned(jobs, size)
+    return jobs

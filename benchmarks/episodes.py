@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import sys
 import time
 import zlib
 from typing import Any
@@ -20,7 +21,7 @@ from probegym.envs import records
 from probegym.envs.core import Env, Instance, Status
 from probegym.envs.hosted import Script, Session
 from probegym.envs.rollout import run_episodes
-from probegym.physics.executor import compiled_ahead, lowered
+from probegym.physics.executor import compiled_ahead, lowered, needed_bytes
 
 
 def code_digest(job: Job) -> str:
@@ -33,14 +34,29 @@ def code_digest(job: Job) -> str:
         task = [] if job.task.built_in else [type(job.task)]
         text = source_text(run if inspect.isroutine(run) else type(run), *task)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
-    instances = None
-    for seed in job.seeds:
-        with contextlib.suppress(Exception):
-            instances = jax.tree.map(lambda leaf: np.stack([leaf]), job.instance(seed))
-            break
-    env = job.task.env
+    env, instances = job.task.env, None
+    for seed in _drawable(job):
+        instances = jax.tree.map(lambda leaf: np.stack([leaf]), job.instance(seed))
     text = lowered(_run, (env, job.agent), None, instances, env.horizon, False).as_text()
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def batch_bytes(jobs: Jobs, traced: bool, parts: Any, job: int, size: int) -> int:
+    """The memory that a batch of a job's episodes takes. One that cannot run takes all there is."""
+    try:
+        items = [(job, seed) for seed in _drawable(jobs[job])] * size
+        return needed_bytes(_run, *_arguments(jobs, traced, parts, items, False)[0])
+    except Exception:  # Its episodes will record why.
+        return sys.maxsize
+
+
+def _drawable(job: Job) -> list[int]:
+    """The first seed whose instance can be drawn, if there is one."""
+    for seed in job.seeds:
+        with contextlib.suppress(Exception):
+            job.instance(seed)
+            return [seed]
+    return []
 
 
 def play_batch(
@@ -54,13 +70,12 @@ def play_batch(
             own := (job.own or (lambda _: job.agent))(items[0][1]).policy, Script
         ):
             return [_scripted(job, own, items[0], traced)]
-        outcomes = _attempt(jobs, traced, parts, items + items[-1:] * (size - len(items)), False)
+        padded = items + items[-1:] * (size - len(items))
+        outcomes = _attempt(jobs, traced, parts, padded, False)
         short = [bool(outcome.status & Status.CUT_SHORT) for outcome in outcomes]
         # The long horizon is slower, and only agents that take many free actions need it.
-        return [
-            _attempt(jobs, traced, parts, [item], True)[0] if again else outcome
-            for item, outcome, again in zip(items, outcomes, short, strict=False)
-        ]
+        longer = _attempt(jobs, traced, parts, padded, True) if any(short) else outcomes
+        return [(longer if short[row] else outcomes)[row] for row in range(len(items))]
     except Exception as error:
         if size > 1:
             return [play_batch(jobs, traced, parts, (1, [item]))[0] for item in items]
@@ -103,7 +118,10 @@ def failed_outcome(item: Item, error: Exception, session: Session | None = None)
     return Outcome(*item, reason, summary=log.summary(), trace=trace)
 
 
-def _attempt(jobs: Jobs, traced: bool, parts: Any, items: list[Item], long: bool) -> list[Outcome]:
+def _arguments(
+    jobs: Jobs, traced: bool, parts: Any, items: list[Item], long: bool
+) -> tuple[tuple[Any, ...], list[Instance]]:
+    """Those of `_run`, and the instances one by one."""
     job, (shared, own) = jobs[items[0][0]], parts[items[0][0]]
     if job.own is not None:
         shared = shared[0], job.own(items[0][1])
@@ -111,10 +129,13 @@ def _attempt(jobs: Jobs, traced: bool, parts: Any, items: list[Item], long: bool
         own = jax.tree.map(lambda *rows: jnp.stack(rows), *(parts[j][1] for j, _ in items))
     drawn = [jobs[j].instance(seed) for j, seed in items]
     instances = jax.tree.map(lambda *rows: np.stack(rows), *drawn)
-    env = job.task.env
-    run = compiled_ahead(
-        _run, shared, own, instances, env.longest if long else env.horizon, traced, job.code
-    )
+    horizon = job.task.env.longest if long else job.task.env.horizon
+    return (shared, own, instances, horizon, traced, job.code), drawn
+
+
+def _attempt(jobs: Jobs, traced: bool, parts: Any, items: list[Item], long: bool) -> list[Outcome]:
+    job, (arguments, drawn) = jobs[items[0][0]], _arguments(jobs, traced, parts, items, long)
+    run = compiled_ahead(_run, *arguments)
     start = time.perf_counter()
     scores, status, summary, answers, active, trace = jax.device_get(run())
     seconds = (time.perf_counter() - start) / len(items)

@@ -12,13 +12,21 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from probegym.envs.core import Env, Instance
-from probegym.envs.episode import Episode, advance, env_jit, start, to_host
+from probegym.envs.episode import Episode, env_jit, start, to_host
 from probegym.envs.task import Task, make_instance, make_instances, make_task
+from probegym.physics.devices import sharded
 from probegym.physics.errors import InputError
 from probegym.physics.seeds import SEED_LIMIT, check_seed, check_split
 
-_start_all = env_jit(jax.vmap(start, (None, 0)))
-_advance_all = env_jit(jax.vmap(advance, (None, 0, 0)), donate=True)
+
+@env_jit
+def _start_all(env: Env, instances: Instance) -> tuple[Any, Any]:
+    return sharded(jax.vmap(functools.partial(start, env)), instances)
+
+
+@functools.partial(env_jit, donate=True)
+def _advance_all(env: Env, states: Any, actions: Any) -> tuple[Any, Any]:
+    return sharded(jax.vmap(env.step), states, actions)
 
 
 class GymEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
@@ -53,9 +61,10 @@ class GymEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
 
 
 class GymVectorEnv(VectorEnv[dict[str, Any], dict[str, Any], np.ndarray]):
-    """Steps all episodes in one compiled call. Number `i` behaves as a `GymEnv` seeded `s + i`.
+    """Steps all episodes in one compiled call, sharded over the local devices.
 
-    The step after an episode ends ignores its action and starts it on a new instance.
+    Number `i` behaves as a `GymEnv` seeded `s + i`. The step after an episode ends ignores its
+    action and starts it on a new instance.
     """
 
     def __init__(

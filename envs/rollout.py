@@ -1,6 +1,7 @@
-"""A batch of whole episodes in one compiled call."""
+"""A batch of whole episodes in one compiled call, sharded over the local devices."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from probegym.envs.core import Env, Instance, Status, Timestep
 from probegym.kernels.batching import any_member, select
+from probegym.physics.devices import sharded, staying
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.seeds import fold
 
@@ -85,13 +87,38 @@ def run_episodes(
     With `parallel`, so many lanes run, and each resets to the next unused instance when its episode
     ends. A lane takes `horizon` actions at most, by default `env.horizon` for each of its episodes.
     An episode that outlasts them is flagged `CUT_SHORT`; so is one never begun, with a NaN score.
+
+    Each local device takes a share of the lanes.
     """
     given = instances.key if keys is None else keys
-    count = len(given)
     for name, value in {"parallel": parallel, "horizon": horizon}.items():
         if value is not None and (not isinstance(value, int) or value < 1):
             raise InputError(f"{name} must be a whole number from 1 up; got {value!r}.")
-    width = min(parallel or count, count)
+    if len(given) != len(instances.key_data):
+        raise InputError(f"Give a key for each of {len(instances.key_data)} instances.")
+    run = functools.partial(_lanes, env, policy, analyst, horizon, keep)
+    numbers = jnp.arange(len(given), dtype=jnp.int32)
+    if parallel is not None and parallel < len(given):
+        return run(parallel, instances, given, numbers)
+    return sharded(lambda *own: run(len(own[1]), *own), instances, given, numbers)
+
+
+def _lanes(
+    env: Env,
+    policy: Policy,
+    analyst: Analyst | None,
+    horizon: int | None,
+    keep: Keep | None,
+    width: int,
+    instances: Instance,
+    given: Array,
+    numbers: Array,
+) -> Rollout:
+    """With a lane for each episode, this is one device's share, and it never waits for another.
+
+    Fewer lanes take their episodes from one queue, so then each step is sharded instead.
+    """
+    count = len(given)
 
     def begin(instance: Instance, key: Array, episode: Array) -> _Lane:
         parts = {"policy": policy, "analyst": analyst}
@@ -153,16 +180,19 @@ def run_episodes(
 
     @jax.checkpoint
     def advance(carry: tuple[_Lane, Any]) -> Any:
-        lanes, record = jax.vmap(act)(carry[0])
         if width == count:
+            lanes, record = jax.vmap(act)(carry[0])
             return (lanes, None), record
+        lanes, record = sharded(jax.vmap(act), carry[0])
         ended = carry[0].active & ~lanes.active
         return jax.lax.cond(
             ended.any(), restarted, lambda *same: same[:2], lanes, carry[1], ended
         ), record
 
-    numbers, results = jnp.arange(width, dtype=jnp.int32), None
-    first = jax.vmap(begin)(instances, given, numbers) if width == count else opened(numbers)
+    results = None
+    first = (
+        jax.vmap(begin)(instances, given, numbers) if width == count else opened(numbers[:width])
+    )
     if width < count:
         scores, status, *rest = jax.tree.map(
             lambda leaf: jnp.zeros((count, *leaf.shape[1:]), leaf.dtype),
@@ -200,4 +230,10 @@ def _kept(keep: Keep | None, step: Step) -> Any:
     return found
 
 
-rollout = eqx.filter_jit(run_episodes)
+_compiled = eqx.filter_jit(run_episodes)
+
+
+@functools.wraps(run_episodes, assigned=("__doc__",))
+def rollout(*args: Any, **options: Any) -> Rollout:
+    with staying((args, options)):
+        return _compiled(*args, **options)

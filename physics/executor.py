@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
+from probegym.physics.devices import current_device, sharded
 from probegym.physics.errors import InputError
 
 P = ParamSpec("P")
@@ -68,20 +69,31 @@ def compiled_ahead(function: Callable[..., T], *args: Any) -> Callable[[], T]:
 
     Arguments other than arrays are static.
     """
-    device = jax.config.jax_default_device or jax.local_devices()[0]  # type: ignore[attr-defined]
-    x64 = bool(jax.config.read("jax_enable_x64"))
+    arrays = jax.device_put(split_arrays(args)[0], current_device())
+    return functools.partial(_program(function, args), arrays)
+
+
+def needed_bytes(function: Callable[..., Any], *args: Any) -> int:
+    """The memory that a worker takes to run `function(*args)`, by the compiler's own count."""
+    stats = _program(function, args).memory_analysis()
+    return int(stats.argument_size_in_bytes + stats.temp_size_in_bytes + stats.output_size_in_bytes)
+
+
+def _program(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    device, x64 = current_device(), bool(jax.config.read("jax_enable_x64"))
     lock, compiled = _slot(function, shape_key(args), device, x64)
     with lock:
         if not compiled:
             program = lowered(function, *_put(args, device))
             compiled.append(program.compile(_ONE_CORE if "atan" in program.as_text() else _WIDE))
-    return functools.partial(compiled[0], jax.device_put(split_arrays(args)[0], device))
+    return compiled[0]
 
 
 def lowered(function: Callable[..., Any], *args: Any) -> Any:
-    """`function(*args)`, traced anew."""
+    """`function(*args)`, traced anew for one worker."""
     arrays, rest = split_arrays(args)
-    return jax.jit(lambda own: function(*join_arrays(own, rest))).lower(arrays)
+    with jax.default_device(current_device()):
+        return jax.jit(lambda own: function(*join_arrays(own, rest))).lower(arrays)
 
 
 def shape_key(tree: Any) -> Any:
@@ -132,12 +144,18 @@ class Executor:
         return min(int(s["bytes_limit"] - s["bytes_in_use"]) for s in stats)
 
     def map(
-        self, function: Callable[..., T], chunks: Iterable[Any], *shared: Any, ordered: bool = True
+        self,
+        function: Callable[..., T],
+        chunks: Iterable[Any],
+        *shared: Any,
+        ordered: bool = True,
+        fetched: bool = True,
     ) -> Iterator[T]:
         """`function(*shared, chunk)` for each chunk as NumPy arrays: in order, or else as they end.
 
         `shared` is copied to each device once. Only a few chunks are in flight at a time, so
         `chunks` may be a long generator. The caller's float64 setting holds in the workers.
+        Results that are not `fetched` go to the first device instead, and nobody waits for a card.
         """
         x64 = bool(jax.config.read("jax_enable_x64"))
         copies = {device: _put(shared, device) for device in set(self._devices)}
@@ -149,8 +167,11 @@ class Executor:
             device = idle.get()
             try:
                 with jax.enable_x64(x64), jax.default_device(device):
-                    result: T = jax.device_get(function(*copies[device], chunk))
-                    return result
+                    result = function(*copies[device], chunk if fetched else _put(chunk, device))
+                    if self.on_cpu:  # Or else the next chunk would share this one's core.
+                        jax.block_until_ready(result)
+                    moved: T = jax.device_get(result) if fetched else _put(result, self._devices[0])
+                    return moved
             finally:
                 idle.put(device)
 
@@ -171,6 +192,16 @@ class Executor:
                 yield taken()
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def stacked(self, function: Callable[..., T], chunks: Iterable[Any], *shared: Any) -> T:
+        """`function(*shared, chunk)` for chunks of one shape, stacked, for a step of training.
+
+        On cards it is one sharded call, whose result stays there.
+        """
+        if self.on_cpu and len(set(self._devices)) == 1:
+            return _joined(self.map(function, chunks, *shared))
+        together: T = _together(function, shared, _joined(chunks))
+        return together
 
     def value_and_grad(
         self, loss: Callable[..., jax.Array], parameters: T, chunks: Iterable[Any], *shared: Any
@@ -224,6 +255,18 @@ def _value_and_grad(
     loss: Callable[..., jax.Array], parameters: Any, shared: Any, chunk: Any
 ) -> Any:
     return eqx.filter_value_and_grad(loss)(parameters, *shared, chunk)
+
+
+@eqx.filter_jit
+def _together(function: Callable[..., T], shared: tuple[Any, ...], chunks: Any) -> T:
+    return sharded(jax.vmap(functools.partial(function, *shared)), chunks)
+
+
+def _joined(trees: Iterable[T]) -> T:
+    joined: T = jax.tree.map(
+        lambda *rows: (jnp if isinstance(rows[0], jax.Array) else np).stack(rows), *trees
+    )
+    return joined
 
 
 @jax.jit(donate_argnums=0)

@@ -1,5 +1,6 @@
 """Training the network on the five standard views. A killed run resumes."""
 
+import functools
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from probegym.physics.crystal.crystal import CrystalsLike, read_crystals
 from probegym.physics.crystal.generator import generate_balanced
 from probegym.physics.crystal.render import render_all
 from probegym.physics.crystal.symmetry import GROUP_SYSTEMS, stable_labels
+from probegym.physics.devices import sharded
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress, chunk_jit
 from probegym.physics.files import PathLike, check_writable
@@ -83,10 +85,10 @@ def train_classifier(
         for done in range(first, min(first + _ROUND, plan.steps)):
             chosen = rng.integers(len(groups), size=plan.batch)
             parameters, state, loss = step(parameters, state, thumbnails[chosen], groups[chosen])
-            losses.append(float(loss))
+            losses.append(loss)
             if progress is not None:
                 progress(done + 1, plan.steps)
-        if not np.isfinite(losses).all():
+        if not np.isfinite(losses := jax.device_get(losses)).all():
             raise InputError("Training diverged. Lower the learning rate, in a new folder.")
         record |= {"step": done + 1, "losses": [*record["losses"], float(np.mean(losses))]}
         if done + 1 < plan.steps:
@@ -97,7 +99,7 @@ def train_classifier(
 
 def _loss(parameters: Any, thumbnails: Array, groups: Array) -> Array:
     """The cross-entropy of the system, and a fifth of that of the group within it."""
-    systems, within = network.log_chances(parameters, thumbnails)
+    systems, within = sharded(functools.partial(network.log_chances, parameters), thumbnails)
     rows = jnp.arange(len(groups))
     right = systems[rows, jnp.asarray(GROUP_SYSTEMS)[groups] - 1] + 0.2 * within[rows, groups - 1]
     return -right.mean()

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pydantic
@@ -17,6 +18,7 @@ from probegym.analysts.stem.losses import losses, router_features
 from probegym.analysts.stem.networks import Widths, networks
 from probegym.analysts.stem.scenes import Scene, lattice_scene, strange_scene, world_scenes
 from probegym.analysts.stem.weights import FAMILIAR, FORMAT, FORMAT_VERSION, Weights, load_weights
+from probegym.kernels.batching import select
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Executor, Progress, chunk_jit
 from probegym.physics.files import PathLike, check_writable
@@ -26,7 +28,6 @@ from probegym.physics.stem.measurement import PIXEL_NM
 from probegym.physics.stem.worlds.materials import DIFFICULTIES, MATERIALS
 from probegym.physics.stem.worlds.settings import WorldSettings
 
-_CHUNKS = 2
 _USES = 5
 """How many times each scene is shown, on average."""
 
@@ -44,6 +45,11 @@ class Schedule(Settings):
     learning_rate: Annotated[float, pydantic.Field(gt=0, le=1)] = 2e-3
     round_steps: Annotated[int, pydantic.Field(ge=1, le=1000)] = 200
     seed: Annotated[int, pydantic.Field(ge=0, lt=SEED_LIMIT)] = 0
+
+    @property
+    def chunks(self) -> int:
+        """The parts of a batch that cores or cards share. They do not depend on the machine."""
+        return max(self.batch // 8, 2)
 
 
 def train(
@@ -92,17 +98,16 @@ def train(
         rng = host_stream(plan.seed, "train", "analyst", first)
         pool, history = _pool(sources, len(steps) * plan.batch // _USES, rng), []
         for step in steps:
-            chunks = _chunks(pool, plan, rng, stream(plan.seed, "examples", step), _CHUNKS)
-            results = list(executor.map(_gradient, chunks, weights.widths, parameters))
-            # One tile with a NaN in its features must not cost the run.
-            if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results)):
-                parameters, state = _update(plan, parameters, state, [grad for _, grad in results])
-                history += [parts for parts, _ in results]
+            chunks = _chunks(pool, plan, rng, stream(plan.seed, "examples", step), plan.chunks)
+            results = executor.stacked(_gradient, chunks, weights.widths, parameters)
+            parameters, state, sound = _update(plan, parameters, state, results)
+            history.append((sound, results[0]))
             if progress is not None:
                 progress(step + 1, plan.steps)
-        if len(history) < _CHUNKS * len(steps) / 2:
+        kept = [parts for sound, parts in jax.device_get(history) if sound]
+        if len(kept) < len(steps) / 2:
             raise InputError("Training diverged. Lower the learning rate, in a new folder.")
-        means = {name: float(np.mean([parts[name] for parts in history])) for name in history[0]}
+        means = {name: float(np.mean([parts[name] for parts in kept])) for name in kept[0]}
         record |= {"step": steps.stop, "losses": [*record["losses"], means]}
         weights = dataclasses.replace(weights, parameters=parameters)
         if steps.stop < plan.steps:
@@ -140,7 +145,7 @@ def _pool(given: Sequence[WorldSettings], count: int, rng: np.random.Generator) 
 def _chunks(
     pool: Pool, plan: Schedule, rng: np.random.Generator, key: Array, count: int
 ) -> Iterator[tuple[dict[str, Scene], Array]]:
-    size = plan.batch // _CHUNKS
+    size = plan.batch // plan.chunks
     sizes = {"crystal": size, "particle": 3 * size // 2, "strange": max(size // 8, 1)}
     for index in range(count):
         chosen = {
@@ -175,13 +180,18 @@ def _optimiser(plan: Schedule) -> optax.GradientTransformation:
 
 
 @eqx.filter_jit
-def _update(plan: Schedule, parameters: Any, state: Any, gradients: list[Any]) -> tuple[Any, Any]:
-    """Each network's gradient is clipped alone, since their losses differ in scale."""
-    mean = jax.tree.map(lambda *parts: sum(parts) / len(parts), *gradients)
+def _update(plan: Schedule, parameters: Any, state: Any, results: Any) -> tuple[Any, Any, Array]:
+    """Each network's gradient is clipped alone, since their losses differ in scale.
+
+    A step with a NaN is passed over, so that one tile does not cost the run.
+    """
+    sound = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(results)]).all()
+    mean = jax.tree.map(lambda rows: rows.mean(0), results[1])
     clip = optax.clip_by_global_norm(1.0)
     clipped = {name: clip.update(part, optax.EmptyState())[0] for name, part in mean.items()}
-    updates, state = _optimiser(plan).update(clipped, state, parameters)
-    return optax.apply_updates(parameters, updates), state
+    updates, after = _optimiser(plan).update(clipped, state, parameters)
+    stepped = optax.apply_updates(parameters, updates), after
+    return *select(sound, stepped, (parameters, state)), sound
 
 
 def _clouds(features: np.ndarray, classes: np.ndarray) -> dict[str, np.ndarray]:

@@ -15,6 +15,7 @@ from probegym.analysts.stm.tip_state import Glimpse
 from probegym.kernels.batching import select
 from probegym.kernels.stm import tip as tips
 from probegym.kernels.stm.surface_state import Band
+from probegym.physics.devices import sharded
 from probegym.physics.executor import Progress
 from probegym.physics.files import PathLike
 from probegym.physics.seeds import check_seed, fold, stream
@@ -88,10 +89,10 @@ def _optimiser(updates: int) -> Any:
 def _stretch(weights: Any, state: Any, key: Array, count: Any, updates: int) -> Any:
     def update(index: Array, carry: Any) -> Any:
         weights, state, total = carry
-        seen, faults = jax.vmap(example)(jax.random.split(fold(key, index), _BATCH))
+        seen, faults = sharded(jax.vmap(example), jax.random.split(fold(key, index), _BATCH))
 
         def loss(weights: Any) -> Any:
-            logits = jax.vmap(tip_state.logits, (None, 0))(weights, seen)
+            logits = sharded(jax.vmap(lambda one: tip_state.logits(weights, one)), seen)
             return optax.sigmoid_binary_cross_entropy(logits, faults).mean()
 
         value, gradient = jax.value_and_grad(loss)(weights)

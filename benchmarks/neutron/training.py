@@ -15,6 +15,7 @@ from probegym.benchmarks.neutron import policy
 from probegym.envs.neutron.env import NeutronEnv, Submission
 from probegym.envs.task import make_instances, make_task
 from probegym.kernels.batching import select
+from probegym.physics.devices import sharded
 from probegym.physics.executor import Progress, chunk_jit
 from probegym.physics.files import PathLike
 from probegym.physics.neutron.families import FAMILIES
@@ -94,7 +95,7 @@ def _stretch(
         tried: Any = jax.vmap(
             lambda episode, place: env.step(episode, Submission(family.from_unit(place))), (None, 0)
         )
-        after, steps = jax.vmap(tried)(episodes, places)
+        after, steps = sharded(jax.vmap(tried), episodes, places)
         scatter = steps.reward.std(1, keepdims=True)
         advantage = (steps.reward - steps.reward.mean(1, keepdims=True)) / jnp.where(
             scatter > 1e-3, scatter, jnp.inf

@@ -58,6 +58,8 @@ _MOMENTS = 16
 """The moments in each of a rehearsal's two chunks."""
 _KEPT = 1024
 """How many past episodes of each world are rehearsed."""
+_USUAL = 64
+"""How many of a world's latest scores make its usual one."""
 
 
 class Schedule(Settings):
@@ -170,12 +172,13 @@ def train_policy(
     past = {str(kind): _room(tasks[kind][0].env, parameters, plan) for kind in analysts}
     if last is not None:
         parameters = restore(last, "weights", parameters)
-        states, past = jax.tree.map(np.array, restore(last, "training", (states, past)))
+        states, past = restore(last, "training", (states, past))
 
     for kind in different:
         make_instances(tasks[kind][0])
     jax.clear_caches()  # The programs that made the worlds would take the others' room.
     executor, scores = Executor(), record["scores"]
+    latest = {name: np.array([*[0] * _USUAL, *own][-_USUAL:], "f4") for name, own in scores.items()}
 
     def update(part: str, gradients: list[Any]) -> None:
         parameters[part], states[part] = _update(
@@ -198,14 +201,13 @@ def train_policy(
         )
         gradients = []
         for name, ((score, played), gradient) in zip(
-            map(str, chosen), executor.map(_play, chunks, parameters), strict=True
+            map(str, chosen), executor.map(_play, chunks, parameters, fetched=False), strict=True
         ):
-            for rows, row in zip(*map(jax.tree.leaves, (past[name], played)), strict=True):
-                rows[len(scores[name]) % _KEPT] = row
-            scores[name].append(round(float(score), 4))
+            past[name] = _filed(past[name], len(scores[name]), played)
+            latest[name], usual = _usual(latest[name], len(scores[name]), score)
+            scores[name].append(score)
             # Every world counts by its gain relative to its own usual score.
-            usual = np.mean(scores[name][-64:]) + 0.01
-            gradients.append(jax.tree.map(lambda leaf, usual=usual: -leaf / usual, gradient))
+            gradients.append(_relative(gradient, usual))
         for part in parameters:
             update(part, [gradient[part] for gradient in gradients[:_DIFFERENTIATED]])
 
@@ -213,8 +215,12 @@ def train_policy(
         for _ in range(plan.rehearsals):
             picked = rng.choice([str(kind) for kind in kinds if str(kind) in grids], 2)
             moments = ((grids[k], _moments(past[k], len(scores[k]), rng)) for k in picked)
-            update("belief", list(executor.map(_rehearse, moments, parameters["belief"])))
+            slopes = executor.map(_rehearse, moments, parameters["belief"], fetched=False)
+            update("belief", list(slopes))
         record["step"] = step + 1
+        if record["step"] % plan.round_steps == 0 or record["step"] == plan.steps:
+            for own in scores.values():
+                own[:] = [round(float(score), 4) for score in own]
         if record["step"] % plan.round_steps == 0 and record["step"] < plan.steps:
             save_progress(out, step + 1, record, weights=parameters, training=(states, past))
         if progress is not None:
@@ -264,11 +270,35 @@ def _room(env: StemEnv, parameters: Parameters, plan: Schedule) -> Played:
     return room
 
 
+@jax.jit
+def _filed(past: Played, count: int, played: Played) -> Played:
+    filed: Played = jax.tree.map(lambda rows, row: rows.at[count % _KEPT].set(row), past, played)
+    return filed
+
+
+@jax.jit
+def _usual(latest: Array, count: int, score: Array) -> tuple[Array, Array]:
+    """Scores count to four decimals, as the record holds them, so that a resumed run agrees."""
+    latest = jnp.append(latest[1:], score)
+    return latest, jnp.round(1e4 * latest).sum() / (1e4 * jnp.minimum(count + 1, _USUAL))
+
+
+@jax.jit
+def _relative(gradient: Any, usual: Array) -> Any:
+    return jax.tree.map(lambda leaf: -leaf / (usual + 0.01), gradient)
+
+
 def _moments(past: Played, played: int, rng: np.random.Generator) -> Played:
     """Past episodes cut at random visits, mostly early ones, which count for more."""
     rows = rng.integers(min(played, _KEPT), size=_MOMENTS)
+    cut: Played = _cut(past, rows, rng.triangular(0, 0, 1, _MOMENTS))
+    return cut
+
+
+@jax.jit
+def _cut(past: Played, rows: Array, shares: Array) -> Played:
     chosen: Played = jax.tree.map(lambda leaf: leaf[rows], past)
-    counts: Any = (rng.triangular(0, 0, 1, _MOMENTS) * (chosen.survey.count + 1)).astype(np.int32)
+    counts = (shares * (chosen.survey.count + 1)).astype(jnp.int32)
     return Played(dataclasses.replace(chosen.survey, count=counts), chosen.marks)
 
 

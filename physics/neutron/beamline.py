@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from probegym.kernels.batching import in_turn
 from probegym.kernels.neutron.tally import Reading, Sums, merged, reading, sums
+from probegym.physics.devices import sharded
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.neutron.components.monitors import Axis, Counted
 from probegym.physics.neutron.histograms import Limits, Tally, auto_limits, tally
@@ -23,7 +24,7 @@ from probegym.physics.neutron.transport import Block, Transport
 from probegym.physics.seeds import fold
 
 REPLICATES = 16
-_WIDTH, _CARD_WIDTH = 256, 1024
+_WIDTH, _CARD_WIDTHS = 256, (2**10, 2**15)
 _PILOT_RAYS = 2**22
 _CPU_BLOCK = REPLICATES * _WIDTH
 
@@ -79,7 +80,7 @@ class Beamline:
 
         def measure(values: Values, key: Array, rays: Any, goal: Any) -> Readings:
             # Where it may stop early, it must look after the same rays on any device.
-            width = _WIDTH if _on_cpu() or enough else _CARD_WIDTH
+            width = _WIDTH if _on_cpu() or enough else _card_width(most)
 
             def one(values: Values, key: Array, rays: Array, goal: Any) -> Readings:
                 stop = None if enough is None else lambda own, traced: enough(own, traced, goal)
@@ -136,10 +137,15 @@ class Beamline:
             found: Readings = jax.tree.map(lambda x: (x[1] - x[0]) / (sizes[1] - sizes[0]), both)
             return found
 
-        together = max(_CPU_BLOCK // (2 * width), 1) if _on_cpu() else len(names)
-        together = max(k for k in range(1, together + 1) if len(names) % k == 0)
-        found = jax.lax.map(jax.vmap(pair), jnp.arange(len(names)).reshape(-1, together))
-        found = jax.tree.map(lambda leaf: leaf.reshape(len(names), *leaf.shape[2:]), found)
+        def several(indices: Array) -> Readings:
+            count = len(indices)
+            together = max(_CPU_BLOCK // (2 * width), 1) if _on_cpu() else count
+            together = max(k for k in range(1, together + 1) if count % k == 0)
+            own = jax.lax.map(jax.vmap(pair), indices.reshape(-1, together))
+            flat: Readings = jax.tree.map(lambda leaf: leaf.reshape(count, *leaf.shape[2:]), own)
+            return flat
+
+        found = sharded(several, jnp.arange(len(names)))
         errors = ("error", "mean_error", "std_error")
         return {
             name: dataclasses.replace(own, **{e: jnp.zeros_like(getattr(own, e)) for e in errors})
@@ -197,15 +203,26 @@ class Beamline:
                 for n, r in found.items()
             }
 
-        def one_more(state: Any) -> Any:
-            first = jnp.full(rows, state[0] * width, jnp.uint32)
-            tallies = transport(state[1], Block(seeds, first, jnp.full(rows, width), width))
-            done = (
-                jnp.asarray(False)
-                if enough is None
-                else enough(readings(state[0] + 1, tallies), (state[0] + 1) * (rows * width))
+        def replicates(seeds: Array) -> tuple[Array, dict[str, Sums]]:
+            def one_more(state: Any) -> Any:
+                rounds, used = state[0] + 1, jnp.full(count, width)
+                first = jnp.full(count, state[0] * width, jnp.uint32)
+                tallies = transport(state[1], Block(seeds, first, used, width))
+                if enough is None:
+                    return rounds, tallies, jnp.asarray(False)
+                return rounds, tallies, enough(readings(rounds, tallies), rounds * (rows * width))
+
+            count, zeros = len(seeds), functools.partial(jnp.zeros, dtype=jnp.float32)
+            empty = {
+                name: Sums(*(zeros(count),) * 2, *(zeros((count, len(own))),) * 2)
+                for name, own in axes.items()
+            }
+            rounds, tallies, _ = jax.lax.while_loop(
+                lambda state: (state[0] * (rows * width) < rays) & ~state[2] & fits,
+                one_more,
+                (jnp.int32(0), empty, jnp.asarray(False)),
             )
-            return state[0] + 1, tallies, done
+            return jnp.full(count, rounds), tallies
 
         placed, valid = self._placed(values)
         axes = {
@@ -213,20 +230,18 @@ class Beamline:
         }
         transport = Transport(placed, axes, record, twin=self._placed(twin)[0], split=False)
         seeds = jax.random.bits(jax.random.wrap_key_data(key), (rows, 2), jnp.uint32)
-        zeros = functools.partial(jnp.zeros, dtype=jnp.float32)
-        empty = {
-            name: Sums(*(zeros(rows),) * 2, *(zeros((rows, len(own))),) * 2)
-            for name, own in axes.items()
-        }
-        start = jnp.int32(0), empty, jnp.asarray(False)
         fits = valid()
-        rounds, tallies, _ = jax.lax.while_loop(
-            lambda state: (state[0] * (rows * width) < rays) & ~state[2] & fits, one_more, start
-        )
+        # Whether there are enough is asked of all replicates at once.
+        rounds, tallies = replicates(seeds) if enough else sharded(replicates, seeds)
         fits = valid()  # The components have by now asked all that they will.
-        found = readings(rounds, tallies)
+        found = readings(rounds[0], tallies)
         marked: Readings = jax.tree.map(lambda leaf: jnp.where(fits, leaf, jnp.nan), found)
         return marked
+
+
+def _card_width(rays: int) -> int:
+    """Wide enough to fill a card, yet a long run is rounded up by an eighth at most."""
+    return int(np.clip(1 << (rays // (16 * REPLICATES)).bit_length(), *_CARD_WIDTHS))
 
 
 def _on_cpu() -> bool:

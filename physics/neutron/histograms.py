@@ -21,7 +21,7 @@ from probegym.physics.seeds import host_stream
 REPLICATES = 32
 WIDTH = 2048
 _CARD_ROWS = 256
-_CHUNK = 2**22
+_CHUNK, _CARD_CHUNK = 2**22, 2**28
 """The most rays in one call, so that a run reports progress and can be interrupted."""
 _PILOT = 2**17
 
@@ -53,12 +53,13 @@ def tally(
     sizes, executor = replicate_sizes(rays), Executor()
     seeds = host_stream(seed, "rays").integers(2**32, size=(len(sizes), 2), dtype=np.uint32)
     rows = 1 if executor.on_cpu else min(_CARD_ROWS, 1 << (int(sizes[0]) // WIDTH).bit_length())
+    most = _CHUNK if executor.on_cpu else _CARD_CHUNK
 
     def chunks() -> Iterator[Any]:
         for setup, twin in designs:
             for words, size in zip(seeds, sizes, strict=True):
-                for first in range(0, size, _CHUNK):
-                    span = np.array([first, min(_CHUNK, size - first)], np.uint32)
+                for first in range(0, size, most):
+                    span = np.array([first, min(most, size - first)], np.uint32)
                     yield setup.layout, _packed(setup, twin), limits, words, span, rows
 
     with jax.enable_x64(True):
@@ -67,7 +68,7 @@ def tally(
         for setup, _ in designs:
             totals = {name: _Total(own) for name, own in _scales(setup, limits).items()}
             for size in sizes:
-                parts = list(itertools.islice(results, -(-size // _CHUNK)))
+                parts = list(itertools.islice(results, -(-size // most)))
                 for name, total in totals.items():
                     total.add(
                         sum(part[name][0] for part in parts) / size,

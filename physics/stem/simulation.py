@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from probegym.kernels.stem.multislice import Readout
 from probegym.kernels.stem.optics import wavelength_a
+from probegym.physics.devices import sharded
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Executor, Progress, is_traced
 from probegym.physics.seeds import check_seed, fold, stream
@@ -94,7 +95,7 @@ class Simulation:
         microscope: Microscope | None = None,
         key: Array | None = None,
     ) -> Float[Array, "thickness detector y x"]:
-        """The images as a pure function, on one device. `key` defaults to that of seed 0."""
+        """The images as a pure function, sharded by probes. `key` defaults to that of seed 0."""
         return self.readout(specimen, microscope, key).signals
 
     def readout(
@@ -212,4 +213,4 @@ def simulate(
 
 
 def _traced_map(stage: Callable[..., Any], chunks: Array, *shared: Any) -> Any:
-    return jax.lax.map(lambda chunk: stage(*shared, chunk), chunks)
+    return sharded(lambda own: jax.lax.map(lambda chunk: stage(*shared, chunk), own), chunks)
