@@ -33,7 +33,6 @@ COMMANDS = {
     "stem import a.dm4 -o a.h5": "formats",
     "serve stm/P1 --out served": "llm",
     "eval compmat/spin_waves --agent llm:any --seeds 0:1": "llm",
-    "speed mcp": "llm",
     f"neutron run {ROOT / 'examples/guide.instr'}": "mcstas",
     "stem train-agent dqn -o dqn": "rl",
     "compmat stage release/tasks/a -o staged": "compmat",

@@ -52,15 +52,4 @@ def triangulation(quick: bool) -> Comparison:
     return result
 
 
-def interfaces(quick: bool) -> Comparison:
-    """Solving from pixels, and whole episodes. They have no peer."""
-    count = 2 if quick else 32
-    with Worker(_JOBS, one_core=True) as worker:
-        timings = [worker.time(f"solve, {count} crystals", "solving", 1, count=count)[0]]
-        for name, text in (("rollout", "rollout with the network"), ("gymnasium", "VectorEnv")):
-            label = f"{text}, {count} episodes"
-            timings.append(worker.time(label, "episodes", interface=name, count=count)[0])
-    return Comparison(timings)
-
-
-COMPARISONS = {"rendering": rendering, "triangulation": triangulation, "solving": interfaces}
+COMPARISONS = {"rendering": rendering, "triangulation": triangulation}

@@ -5,16 +5,11 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
 from ase.build import bulk
 
-from probegym.analysts.crystal.solve import solve
-from probegym.benchmarks.agents import make_agent
 from probegym.benchmarks.crystal.peers import ase_views, numpy_triangulation
-from probegym.envs.rollout import rollout
-from probegym.envs.task import make_instances, make_task
 from probegym.physics.crystal.cameras import read_cameras
 from probegym.physics.crystal.crystal import Crystal, read_crystal, read_crystals
 from probegym.physics.crystal.generator import generate_balanced
@@ -63,31 +58,5 @@ def points(peer: bool, count: int, path: str | None = None, repeat: int = 1) -> 
             sum(len(species) for species, _ in found),
             sum("backend_compile" in e for e in _EVENTS),
         ]
-
-    return work
-
-
-@functools.cache
-def solving(count: int) -> Callable[[], Any]:
-    drawn = [render(crystal) for crystal in _sample(count)]
-    return lambda: [solve(views).space_group for views in drawn]
-
-
-@functools.cache
-def episodes(interface: str, count: int) -> Callable[[], Any]:
-    """Five views each, on instances that are already generated."""
-    task = make_task("crystal/system")
-    instances = make_instances(task, "train", range(count))
-    if interface == "rollout":
-        agent = make_agent("cnn", "crystal", task.env)
-        return lambda: float(
-            rollout(task.env, instances, agent.policy, agent.analyst).scores.mean()
-        )
-    envs = gymnasium.make_vec("probegym/Crystal-v0", count)
-
-    def work() -> None:
-        envs.reset(seed=0)
-        for view in range(5):
-            envs.step({"angles_deg": np.full((count, 3), 20.0 * view)})
 
     return work

@@ -11,6 +11,7 @@ from typing import Any
 import ase.io
 import numpy as np
 
+from probegym.benchmarks.speed.interfaces import JOBS
 from probegym.benchmarks.speed.worker import Comparison, Worker
 from probegym.benchmarks.statistics import relative_l2
 from probegym.benchmarks.stem.crystals import strontium_titanate
@@ -74,26 +75,13 @@ def thermal(quick: bool) -> Comparison:
                 side=side,
                 method="absorptive",
             )
-            words = [
-                "stem",
-                "image",
-                path,
-                "-o",
-                f"{path}.npy",
-                "--method",
-                "absorptive",
-                "--scan-shape",
-                str(side),
-                str(side),
-            ]
-            command = worker.time(
-                "the same as a command, with start-up",
-                "command",
-                words=words,
-                cache=f"{path}.cache",
-            )[0]
             # Every eighth pixel samples a unit cell evenly, at a sixty-fourth of the cost.
             truth = worker.call("image", path=path, side=side // 8, phonons=2 if quick else 128)[1]
+        words = ["stem", "image", path, "-o", f"{path}.npy", "--method", "absorptive"]
+        words += ["--scan-shape", str(side), str(side)]
+        with Worker(JOBS, home=Path(path).parent) as worker:
+            label = "the same as a command, with start-up"
+            command = worker.time(label, "whole_command", words=words)[0]
         result.timings += [ours, command]
         error = relative_l2(np.array(image)[::8, ::8], truth)
         result.checks.append(check("error from converged frozen phonons", error, "at_most", 0.06))

@@ -1,7 +1,9 @@
-"""The comparisons of STEM episodes: worlds, acquisition, the analyst and each interface."""
+"""The comparisons of STEM episodes: worlds, acquisition, the analyst and the runner."""
 
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from probegym.benchmarks.speed.interfaces import JOBS
 from probegym.benchmarks.speed.stem import OURS
 from probegym.benchmarks.speed.worker import Comparison, Worker
 from probegym.oracle.verdict import check
@@ -15,10 +17,10 @@ def worlds(quick: bool) -> Comparison:
     result = Comparison()
     for name in ("mos2",) if quick else MATERIALS:
         for level in ("easy", "hard") if name in ("gan", "pt") else ("easy",):
-            with TemporaryDirectory() as folder, Worker(OURS) as worker:
+            with TemporaryDirectory() as folder, Worker(JOBS, home=Path(folder)) as worker:
                 words = f"stem world {name} --difficulty {level} --set tiles={4 if quick else 40}"
                 line = [*words.split(), "-o", f"{folder}/world.h5"]
-                result.timings.append(worker.time(words, "command", 0, words=line, cache=folder)[0])
+                result.timings.append(worker.time(words, "whole_command", 0, words=line)[0])
     slowest, largest = (max(getattr(t, n) for t in result.timings) for n in ("seconds", "peak_mb"))
     result.checks += [
         check("seconds for the slowest", slowest, "at_most", 60),
@@ -73,39 +75,12 @@ def analyst(quick: bool) -> Comparison:
 def runner(quick: bool) -> Comparison:
     """Raster episodes, each on a new world, as a whole command that saves them, started cold."""
     result, count = Comparison(), 2 if quick else 1000
-    with TemporaryDirectory() as folder, Worker(OURS) as worker:
+    with TemporaryDirectory() as folder, Worker(JOBS, home=Path(folder)) as worker:
         words = f"eval stem/defect_census --agent raster --seeds 0:{count}"
         line = [*words.split(), "--out", f"{folder}/results"]
-        result.timings.append(worker.time(words, "command", 0, words=line, cache=folder)[0])
+        result.timings.append(worker.time(words, "whole_command", 0, words=line)[0])
     result.checks.append(check("minutes", result.timings[0].seconds / 60, "at_most", 10))
     return result
 
 
-def interfaces(quick: bool) -> Comparison:
-    """Whole episodes of 50 tiles through each interface, small and large."""
-    result = Comparison()
-    with Worker(OURS) as worker:
-        result.timings.append(worker.time("a crystal's responses, once a world", "responses", 0)[0])
-        for count in (2,) if quick else (8, 64):
-            for label, job in {
-                "rollout, tiles only": "acquire",
-                "rollout with analyst": "analyse",
-                "evaluate": "evaluation",
-                "VectorEnv, tiles only": "vector",
-            }.items():
-                result.timings.append(
-                    worker.time(f"{label}, {count} episodes", job, 1, count=count)[0]
-                )
-        result.timings.append(worker.time("Env, tiles only, 1 episode", "single")[0])
-        with TemporaryDirectory() as cache:
-            lines = ["--help"] if quick else ["--help", "eval stem/defect_census --agent random"]
-            timed = [
-                worker.time(f"probegym {line}", "command", words=line.split(), cache=cache)[0]
-                for line in lines
-            ]
-    result.timings += timed
-    result.checks.append(check("seconds for --help", timed[0].seconds, "at_most", 0.5))
-    return result
-
-
-COMPARISONS = {run.__name__: run for run in (worlds, acquisition, analyst, runner, interfaces)}
+COMPARISONS = {run.__name__: run for run in (worlds, acquisition, analyst, runner)}

@@ -2,23 +2,17 @@
 
 import math
 import operator
-import os
-import subprocess
-import sys
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import probegym as pg
-from probegym.analysts.stem.registry import make_analyst
 from probegym.benchmarks.stem.navigators import Tour
 from probegym.envs.rollout import Step, run_episodes
 from probegym.physics.executor import chunk_jit
-from probegym.physics.stem.worlds.settings import WorldSettings
 
 Work = Callable[[], Any]
 _TASK = "stem/defect_census"
@@ -41,22 +35,17 @@ def numpy_poisson(low: float, high: float) -> Work:
     return lambda: generator.poisson(rates).size
 
 
-def responses() -> Work:
-    return lambda: len(WorldSettings().responses().variants)
-
-
 def acquire(count: int, world: str = "srtio3") -> Work:
     """One compiled call."""
     env, instances, policy = _episodes(count, world)
     return lambda: float(pg.rollout(env, instances, policy, keep=_brightness).trajectory.sum())
 
 
-def acquire_spread(count: int, world: str, analyst: str | None = None) -> Work:
+def acquire_spread(count: int, world: str) -> Work:
     """An episode at a time on each core, as `evaluate` does."""
     env, instances, policy = _episodes(count, world)
-    reader = None if analyst is None else make_analyst(analyst, env.field)
     each = [jax.tree.map(operator.itemgetter(slice(i, i + 1)), instances) for i in range(count)]
-    return lambda: float(sum(pg.Executor().map(_summed, each, env, policy, reader)))
+    return lambda: float(sum(pg.Executor().map(_summed, each, env, policy)))
 
 
 def numpy_acquire(count: int, world: str) -> Work:
@@ -71,12 +60,6 @@ def numpy_acquire(count: int, world: str) -> Work:
         return float(sum(tile[0, 0] for tile in noisy))
 
     return work
-
-
-def analyse(count: int) -> Work:
-    env, instances, policy = _episodes(count, "srtio3")
-    analyst = pg.TrainedAnalyst(env.field)
-    return lambda: float(pg.rollout(env, instances, policy, analyst).scores.sum())
 
 
 def one_tile(world: str) -> Work:
@@ -95,34 +78,6 @@ def one_tile(world: str) -> Work:
     return work
 
 
-def evaluation(count: int) -> Work:
-    return lambda: pg.evaluate(_TASK, "random", range(count)).scores.mean()
-
-
-def single() -> Work:
-    env = gymnasium.make("probegym/Stem-v0")
-    env.reset(seed=0)
-    return lambda: _walk(env, ())
-
-
-def vector(count: int) -> Work:
-    env = gymnasium.make_vec("probegym/Stem-v0", count)
-    env.reset(seed=0)
-    return lambda: _walk(env, (count,))
-
-
-def command(words: list[str], cache: str) -> Work:
-    environment = {
-        name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name
-    }
-    line = [sys.executable, "-m", "probegym", *words]
-    return lambda: (
-        subprocess.run(
-            line, env=environment | {"XDG_CACHE_HOME": cache}, check=True, capture_output=True
-        ).returncode
-    )
-
-
 def _rates(low: float, high: float) -> np.ndarray:
     return np.random.default_rng(0).permutation(np.geomspace(low, high, _COUNTS))
 
@@ -138,16 +93,6 @@ def _episodes(count: int, world: str) -> tuple[Any, Any, Tour]:
 
 
 @chunk_jit
-def _summed(env: Any, policy: Tour, analyst: Any, instances: Any) -> Any:
-    result = run_episodes(env, instances, policy, analyst, keep=_brightness)
+def _summed(env: Any, policy: Tour, instances: Any) -> Any:
+    result = run_episodes(env, instances, policy, keep=_brightness)
     return result.trajectory.sum() + result.scores.sum()
-
-
-def _walk(env: Any, batch: tuple[int, ...]) -> int:
-    generator = np.random.default_rng(0)
-    for _ in range(50):
-        env.step(
-            {"action_type": np.zeros(batch, int), "position": generator.uniform(0, 99, (*batch, 2))}
-        )
-        env.step({"action_type": np.ones(batch, int)})
-    return 50

@@ -1,10 +1,7 @@
-"""The timed jobs of workspaces and of the MCP server."""
+"""The timed jobs of workspaces."""
 
 import functools
 import itertools
-import os
-import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -50,38 +47,3 @@ def workspace(tool: str, calls: int, gym: bool, files: int) -> Callable[[], Any]
     for number in range(files):
         episode.call("write_file", path=f"more/{number}", text="")
     return lambda: len([episode.call(tool, **arguments) for _ in range(calls)])
-
-
-def calls(task: str, tool: str, arguments: dict[str, Any], served: bool) -> Callable[[], float]:
-    import anyio
-    from mcp import Client, StdioServerParameters
-
-    settings = {"views": 40} if task.startswith("crystal") else {}
-
-    async def timed(call: Any) -> float:
-        seconds = []
-        for _ in range(30):
-            start = time.perf_counter()
-            await call()
-            seconds.append(time.perf_counter() - start)
-        return statistics.median(seconds)
-
-    async def direct() -> float:
-        async def call() -> None:
-            episode.call(tool, **arguments)
-
-        with open_episode(task, 0, "heldout", **settings) as episode:
-            return await timed(call)
-
-    async def remote() -> float:
-        async def call() -> None:
-            assert not (await client.call_tool(tool, arguments)).is_error
-
-        with tempfile.TemporaryDirectory() as out:
-            words = ["-m", "probegym", "serve", task, "--seed", "0", "--out", out]
-            words += [f"--set={name}={value}" for name, value in settings.items()]
-            server = StdioServerParameters(command=sys.executable, args=words, env=dict(os.environ))
-            async with Client(server) as client:
-                return await timed(call)
-
-    return lambda: anyio.run(remote if served else direct)
