@@ -10,7 +10,8 @@ class Roster(NamedTuple):
 
     `analyst(name, env)` makes an analyst, if it has any, and `saved(env, folder)` the agent of a
     checkpoint. `paths(portrait, traces)`, if there is one, draws episodes for a report, and
-    `replay(setup, trace)` animates one. The first analyst is the default.
+    `replay(setup, trace)` animates one. `record(folder, page)` writes the page of a folder that is
+    the suite's own record of an episode, and says whether it was. The first analyst is the default.
     """
 
     package: str
@@ -20,6 +21,7 @@ class Roster(NamedTuple):
     saved: str | None = None
     paths: str | None = None
     replay: str | None = None
+    record: str | None = None
 
 
 ROSTERS = {
@@ -55,6 +57,7 @@ ROSTERS = {
         },
         saved="policies:from_folder",
         replay="replay:replay",
+        record="replay:replay_page",
     ),
     "neutron": Roster(
         "probegym.benchmarks.neutron",

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from probegym.oracle.verdict import Verdict
@@ -82,12 +83,13 @@ class Env(eqx.Module):
         """Findings in the form that the state holds. Malformed ones raise `InputError`."""
         return findings
 
-    @abc.abstractmethod
     def report(self, state: Any, findings: Any) -> tuple[Any, Float[Array, ""]]:
         """Replace the findings by an analyst's, and return the change of score.
 
-        It costs nothing, and is allowed once more after the step that ends the episode.
+        It costs nothing, and is allowed once more after the step that ends the episode. By
+        default the actions are the findings, and there is nothing to replace.
         """
+        return state, jnp.float32(0)
 
     @abc.abstractmethod
     def findings(self, state: Any) -> Any:

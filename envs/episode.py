@@ -86,7 +86,7 @@ class Episode:
 
     def functions(self) -> list[dict[str, Any]]:
         """The tools, described for a language model."""
-        return [tool.function() for tool in self.task.tools]
+        return self.task.functions()
 
     def call(self, name: str, /, **arguments: Any) -> Reply:
         """Use a tool. A bad name or argument raises `InputError` and costs nothing."""

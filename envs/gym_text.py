@@ -51,7 +51,7 @@ class TextEnv(gymnasium.Env[str, Any]):
 
     def functions(self) -> list[dict[str, Any]]:
         """The tools, described for a language model."""
-        return [tool.function() for tool in self.task.tools]
+        return self.task.functions()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

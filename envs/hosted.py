@@ -90,7 +90,7 @@ class Session(abc.ABC):
 
     def functions(self) -> list[dict[str, Any]]:
         """The tools, described for a language model."""
-        return [tool.function() for tool in self.task.tools]
+        return self.task.functions()
 
     @abc.abstractmethod
     def call(self, name: str, /, **arguments: Any) -> Reply:
@@ -192,5 +192,5 @@ class HostedTask(Task):
     def spaces(self) -> NoReturn:
         raise InputError(
             f"{self.name} is worked through tools whose replies have free shapes, so it has no "
-            "batched form and no Gymnasium spaces of arrays. Use open_episode."
+            "batched form and no Gymnasium spaces of arrays. Use open_episode, or probegym/Text-v0."
         )

@@ -94,6 +94,10 @@ class Task(abc.ABC):
         leave out what only a measurement needs.
         """
 
+    def functions(self) -> list[dict[str, Any]]:
+        """The tools, described for a language model."""
+        return [tool.function() for tool in self.tools]
+
     def open(self, instance: Instance) -> "Session":
         """An episode as tools, models and servers work it."""
         from probegym.envs.stepped import Stepped

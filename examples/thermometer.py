@@ -41,9 +41,6 @@ class Thermometer(pg.Env):
         reward, ended = self.score(after) - self.score(state), after.taken >= READINGS
         return after, pg.Timestep(self._reading(after), reward, ended, jnp.bool(0), jnp.int32(0))
 
-    def report(self, state, findings):
-        return state, jnp.float32(0)
-
     def findings(self, state):
         return state.estimate
 

@@ -311,8 +311,9 @@ for _suite, _task in {
         vector_entry_point="probegym.envs.gym:GymVectorEnv",
         kwargs={"suite": _suite, "task": _task},
     )
-gymnasium.register(
-    "probegym/Compmat-v0",
-    entry_point="probegym.envs.gym_text:TextEnv",
-    kwargs={"suite": "compmat", "task": "spin_waves"},
-)
+for _suite, _task in {"compmat": "spin_waves", "": "compmat/spin_waves"}.items():
+    gymnasium.register(
+        f"probegym/{_suite.title() or 'Text'}-v0",
+        entry_point="probegym.envs.gym_text:TextEnv",
+        kwargs={"suite": _suite, "task": _task},
+    )

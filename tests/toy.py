@@ -42,9 +42,6 @@ class GuessEnv(Env):
         ended = after["steps"] >= self.guesses
         return after, Timestep(hint, reward, ended, ended & False, jnp.int32(0))
 
-    def report(self, state, findings):
-        return state, 0.0
-
     def findings(self, state):
         return state["last"]
 

@@ -69,7 +69,7 @@ class _Served:
     """Messages go to a journal as they come, which outlasts even a killed process."""
 
     def __init__(self, job: Job, out: Path) -> None:
-        self._job, self._out, self._start = job, out, time.perf_counter()
+        self._job, self._start = job, time.perf_counter()
         self._session = job.task.open(job.instance(job.seeds[0]))
         self.server = McpServer(self._session, self._after)
         self._journal = out / f"unfinished-{secrets.token_hex(4)}.jsonl"

@@ -1,8 +1,8 @@
 """The neutron section of the demo: an instrument, its gradients, and graded designs."""
 
 from probegym.benchmarks.cells import Cell
+from probegym.benchmarks.comparison import comparison
 from probegym.benchmarks.page import Block
-from probegym.benchmarks.report import comparison
 from probegym.benchmarks.runner import run_cells
 from probegym.envs.episode import Episode
 from probegym.envs.neutron.task import GuideMatch

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 
 from probegym.benchmarks.agents import make_agent
 from probegym.benchmarks.cells import Cell
+from probegym.benchmarks.comparison import comparison
 from probegym.benchmarks.page import Block
-from probegym.benchmarks.report import comparison, figures
+from probegym.benchmarks.report import figures
 from probegym.benchmarks.runner import run_cells
 from probegym.benchmarks.stem.paths import COLOURS
 from probegym.benchmarks.store import open_store

@@ -3,6 +3,7 @@
 import io
 import textwrap
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from probegym.benchmarks.page import Block, render_page
 from probegym.envs.hosted import HostedTask
 from probegym.envs.records import Trace, from_row
 from probegym.envs.stm.experiment import Experiment
+from probegym.envs.stm.journal import EPISODE
 from probegym.envs.stm.verify import read_episode
 from probegym.envs.task import stored_class
 from probegym.physics.errors import InputError
@@ -47,8 +49,10 @@ def replay(setup: dict[str, Any], trace: Trace) -> list[Block]:
     return blocks(stm, from_row(trace["calls"]), who)
 
 
-def replay_page(folder: PathLike, page: PathLike) -> None:
-    """Of a recorded episode, finished or not."""
+def replay_page(folder: PathLike, page: PathLike) -> bool:
+    """Of a recorded episode, finished or not. False if the folder holds none."""
+    if not Path(folder, EPISODE).is_file():
+        return False
     head, lines = read_episode(folder)
     try:
         stm = Experiment(head["task"], head["seed"], head["split"])
@@ -57,6 +61,7 @@ def replay_page(folder: PathLike, page: PathLike) -> None:
     except (KeyError, TypeError) as error:
         raise InputError(f"The record in {folder} is malformed: {error!r:.100}.") from None
     write_text(page, render_page(stm.state.scenario.title, {stm.task.name: shown}))
+    return True
 
 
 def blocks(stm: Experiment, calls: Calls, who: str) -> list[Block]:

@@ -118,10 +118,6 @@ class NeutronEnv(Env):
     def logged(self, observation: Feedback) -> dict[str, Array]:
         return dict(vars(observation.grade))
 
-    def report(self, state: State, findings: Any) -> tuple[State, Array]:
-        """The submissions are the findings, so there is nothing to report."""
-        return state, jnp.float32(0)
-
     def findings(self, state: State) -> Best:
         return Best(self.family.to_unit(state.best_design))
 

@@ -1,4 +1,4 @@
-"""The neutron workbench: a registry of instruments, tools that edit them, and their jobs."""
+"""The neutron workbench: its calls and their record, its simulations, and its files."""
 
 import dataclasses
 import json
@@ -13,6 +13,7 @@ import numpy as np
 
 from probegym.envs.hosted import Reply, Session
 from probegym.envs.neutron import replies
+from probegym.envs.neutron.drafts import Drafts, Facts
 from probegym.envs.neutron.tools import TOOLS, Call
 from probegym.envs.records import Trace, as_row
 from probegym.envs.task import Task
@@ -26,9 +27,8 @@ from probegym.physics.neutron.instr_file import MAX_BYTES, read_example, read_te
 from probegym.physics.neutron.instrument import Instrument, parameter_values
 from probegym.physics.neutron.jobs import Job, Jobs, JobSearch, beyond_native
 
-MAX_INSTRUMENTS, MAX_CALLS, MAX_SENT_BYTES = 64, 20_000, 2**26
+MAX_CALLS, MAX_SENT_BYTES = 20_000, 2**26
 
-Facts = dict[str, Any]
 
 _BRIEF = """You have a McStas workbench for designing neutron instruments. Look components up, \
 build an instrument in the beam's order, simulate it and read its monitors. Lengths are in m, \
@@ -36,7 +36,7 @@ angles in degrees and wavelengths in Å; z is along the beam and y up. A simulat
 it, and then call get_results with a wait_s."""
 
 
-class Workbench(Session):
+class Workbench(Drafts, Session):
     """`folder` is the user's own, to load from and export to; a run reads it at /data.
 
     `log` has every call, with whether it was accepted. `calls` has what a replay needs, and so
@@ -48,12 +48,9 @@ class Workbench(Session):
     def __init__(
         self, task: Task, benchmark: bool, job_s: float, folder: Path | None = None
     ) -> None:
+        super().__init__()
         self.task, self.benchmark, self.calls = task, benchmark, []
         self.log: list[tuple[str, Facts, bool]] = []
-        self.instruments: dict[str, Instrument] = {}
-        self.values: dict[str, Facts] = {}
-        """Of each instrument's last simulation or export."""
-        self.current: str | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="probegym-")
         self._files, self._jobs = Confined(folder or self._scratch.name), Jobs(job_s, folder)
         self._sent = 0
@@ -113,28 +110,6 @@ class Workbench(Session):
     def trace(self) -> Trace:
         return super().trace() | {"log": as_row(self.log)}
 
-    def _named(self, name: str | None) -> Instrument:
-        if (name := name or self.current) is None:
-            raise InputError("There is no instrument yet. Start one with create_instrument.")
-        if name not in self.instruments:
-            raise unknown_name("instrument", name, self.instruments)
-        return self.instruments[name]
-
-    def _keep(self, instrument: Instrument) -> Facts:
-        if len(instrument.text()) > MAX_BYTES:
-            raise InputError(f"An instrument's file has at most {MAX_BYTES:,} bytes.")
-        self.instruments[instrument.name], self.current = instrument, instrument.name
-        return {"instrument": instrument.name, "components": len(instrument.components)}
-
-    def _new(self, instrument: Instrument, replace: bool) -> Facts:
-        if instrument.name in self.instruments and not replace:
-            raise InputError(f"There is an instrument {instrument.name}. Rename it, or replace.")
-        if len({*self.instruments, instrument.name}) > MAX_INSTRUMENTS:
-            raise InputError(f"There are {MAX_INSTRUMENTS} instruments. Replace one.")
-        kept = self._keep(instrument)
-        self.values[instrument.name] = {}
-        return kept
-
     def _choose(self, name: str, values: Facts) -> None:
         self.current, self.values[name] = name, dict(values)
         self.calls.append(("export_instr_file", {"instrument": name, "parameters": dict(values)}))
@@ -146,54 +121,6 @@ class Workbench(Session):
     def _get_example(self, example: str) -> Facts:
         source = read_text(replies.example(example))
         return {"source": source.encode(errors="replace").decode()}
-
-    def _create_instrument(self, instrument: str, replace: bool) -> Facts:
-        return self._new(Instrument(instrument, []), replace)
-
-    def _add_parameter(self, instrument: Any, parameter: str, default: Any, type: Any) -> Facts:
-        own = self._named(instrument)
-        kind = type or next((p.kind for p in own.parameters if p.name == parameter), "double")
-        self._keep(editing.with_parameter(own, parameter, default, kind))
-        self.values[own.name].pop(parameter, None)
-        return {"instrument": own.name, "parameter": parameter, "type": kind}
-
-    def _add_declare(self, instrument: Any, code: str, section: str, replace: bool) -> Facts:
-        own = editing.with_code(self._named(instrument), section.upper(), code, replace)
-        return self._keep(own) | {"section": section}
-
-    def _add_component(
-        self, instrument: Any, component: str, component_type: str, **changes: Any
-    ) -> Facts:
-        own = editing.with_component(self._named(instrument), component, component_type, **changes)
-        return self._placed(own, component)
-
-    def _set_parameters(self, instrument: Any, component: str, **changes: Any) -> Facts:
-        own = editing.changed(self._named(instrument), component, **changes)
-        return self._placed(own, component)
-
-    def _placed(self, instrument: Instrument, name: str) -> Facts:
-        (own,) = (part for part in instrument.components if part.name == name)
-        lacking = editing.missing(own)
-        said = {"placed": own.text()} | ({"still_required": lacking} if lacking else {})
-        return self._keep(instrument) | said
-
-    def _remove_component(self, instrument: Any, component: str) -> Facts:
-        return self._keep(editing.without_component(self._named(instrument), component))
-
-    def _get_instrument(self, instrument: Any) -> Facts:
-        own = self._named(instrument)
-        return {
-            "instrument": own.name,
-            "parameters": {p.name: {"type": p.kind, "default": p.default} for p in own.parameters},
-            **{key.lower(): text for key, text in own.sections().items()},
-            "components": [part.text() for part in own.components],
-        }
-
-    def _list_instruments(self) -> Facts:
-        sizes = {
-            name: {"components": len(own.components)} for name, own in self.instruments.items()
-        }
-        return {"instruments": sizes, "current": self.current}
 
     def _validate_instrument(self, instrument: Any) -> Facts:
         own = self._named(instrument)

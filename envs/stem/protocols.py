@@ -12,16 +12,15 @@ from jaxtyping import Array, Float, Int
 
 from probegym.envs.stem.actions import DWELL_RANGE, ZOOM_RANGE
 from probegym.kernels.poisson import poisson
-from probegym.kernels.stem.filters import blur_matrix
 from probegym.physics.seeds import fold
 from probegym.physics.stem.measurement import TILE_PX, Frame
 from probegym.physics.stem.realism import Exposures, Realism
+from probegym.physics.stem.worlds.overview import defocused, displaced, exposed
 from probegym.physics.stem.worlds.replay import ReplayWorld
 from probegym.physics.stem.worlds.world import World
 
 PAPER_DOSE_E_PER_A2 = 100.0
 PAPER_INTERVAL = 5
-_SURVEY_BLUR_NM = 1.0
 
 
 class Shot(NamedTuple):
@@ -138,12 +137,11 @@ class Strict(Protocol):
     def survey(self, world: World, key: Array) -> Float[Array, "y x"]:
         image, pixel_nm = world.overview(), world.field.overview_pixel_nm
         if self.shift_nm:
-            image = _displaced(image, world, self.shift_nm, fold(key, "shift"))
+            image = displaced(image, world, self.shift_nm, fold(key, "shift"))
         if self.measured:
-            rows, columns = (blur_matrix(_SURVEY_BLUR_NM / pixel_nm, n) for n in image.shape)
-            return jnp.where(self.survey_share > 0, rows @ image @ columns.T, 0)
-        electrons = self.survey_share * self.dose_e_per_a2 * (10 * pixel_nm) ** 2
-        return poisson(fold(key, "overview"), electrons * image) / jnp.maximum(electrons, 1e-30)
+            return jnp.where(self.survey_share > 0, defocused(image, pixel_nm), 0)
+        dose = self.survey_share * self.dose_e_per_a2
+        return exposed(image, pixel_nm, dose, fold(key, "overview"))
 
     def acquire(
         self, world: World, shot: Shot, before: Exposures
@@ -173,24 +171,6 @@ class Strict(Protocol):
 
     def earns(self, visited: Array) -> Array:
         return visited.any()
-
-
-def _displaced(image: Array, world: World, shift_nm: float, key: Array) -> Array:
-    """The overview with each particle redrawn as a spot of its size, somewhere near its place.
-
-    One shift for all could be worked out from the particles at the field's edges.
-    """
-    marks, pixel_nm, floor = world.marks, world.field.overview_pixel_nm, jnp.median(image)
-    shifts_nm = jax.random.uniform(key, marks.positions_nm.shape, jnp.float32, -shift_nm, shift_nm)
-    centres = (marks.positions_nm + shifts_nm) / pixel_nm - 0.5
-    widths = jnp.maximum(marks.diameters_nm / (20**0.5 * pixel_nm), 0.5)[:, None]
-    along_x, along_y = (
-        jnp.exp(-0.5 * ((jnp.arange(n)[None] - centres[:, k, None]) / widths) ** 2) / widths
-        for k, n in enumerate(image.shape[::-1])
-    )
-    signals = jnp.maximum(jnp.sum(image - floor), 0) * marks.diameters_nm**3
-    signals /= 2 * jnp.pi * jnp.sum(marks.diameters_nm**3)
-    return floor + (along_y.T * signals[None]) @ along_x
 
 
 def _scaled(image: Array, world: World) -> Array:

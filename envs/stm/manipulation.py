@@ -16,13 +16,14 @@ from probegym.envs.stm.trials import Trial, TrialEnv, TrialTask
 from probegym.envs.tools import Tool
 from probegym.kernels.stm import tip as tips
 from probegym.kernels.stm.manipulation import STRIDE_NM, Atoms, drag, nearest_site
+from probegym.oracle.stm.trials import BUDGET_S, moved_alone, placed
 from probegym.physics.seeds import host_stream
 from probegym.physics.stm import closeup
 from probegym.physics.stm.scenario import draw_world, scenario
 
-BUDGET_S, LONGEST_NM = 600.0, 4.8
+LONGEST_NM = 4.8
 REACH_NM, RESISTANCES_KOHM, SPEEDS_NM_S = closeup.SIZE_NM / 2, (13.0, 2000.0), (0.01, 10.0)
-_STEPS, _SETTINGS_S, _STAYED_NM = round(LONGEST_NM / STRIDE_NM), 1.4, 0.1
+_STEPS, _SETTINGS_S = round(LONGEST_NM / STRIDE_NM), 1.4
 
 
 class Stroke(eqx.Module):
@@ -71,7 +72,7 @@ class ManipulationEnv(TrialEnv):
         )
         hops = jnp.sum((moves.atom >= 0) & ~moves.picked, dtype=jnp.float32)
         seconds = length / action.speed_nm_s + _SETTINGS_S + closeup.IMAGE_S
-        last = loaded | _placed(truth, atoms.positions_nm) | (trial.seconds + seconds > BUDGET_S)
+        last = loaded | placed(truth, atoms.positions_nm) | (trial.seconds + seconds > BUDGET_S)
         return (atoms.positions_nm, atoms.present, hops), seconds, last
 
     def seen(self, truth: Any, hidden: Any, key: Array) -> dict[str, Array]:
@@ -85,16 +86,11 @@ class ManipulationEnv(TrialEnv):
 
     def passes(self, trial: Trial) -> Array:
         places, present, _ = trial.hidden
-        stayed = (jnp.abs(places - trial.truth["atoms_nm"])[1:] < _STAYED_NM).all()
-        return _placed(trial.truth, places) & stayed & present.all() & (trial.seconds <= BUDGET_S)  # type: ignore[no-any-return]
+        return moved_alone(trial.truth, places, present, trial.seconds)
 
 
 def _tip() -> tips.Tip:
     return tips.sharp_tip(**scenario("P4").tip)
-
-
-def _placed(truth: Any, places: Array) -> Array:
-    return (jnp.abs(places[0] - truth["goal_nm"]) < _STAYED_NM).all()
 
 
 class Drag(Tool):

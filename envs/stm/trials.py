@@ -91,9 +91,6 @@ class TrialEnv(Env):
         status = jnp.where(live & ~valid, Status.INVALID_ACTION.value, 0)
         return after, Timestep(after.observation, reward, after.finished, jnp.bool_(False), status)
 
-    def report(self, state: Trial, findings: Any) -> tuple[Trial, Array]:
-        return state, jnp.float32(0)
-
     def findings(self, state: Trial) -> Spent:
         return Spent(state.seconds)
 
