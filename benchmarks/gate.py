@@ -14,6 +14,7 @@ import numpy as np
 from probegym.benchmarks.agents import Agent, AgentLike, make_agent
 from probegym.benchmarks.batches import play
 from probegym.benchmarks.jobs import Job, Outcome
+from probegym.benchmarks.rosters import ROSTERS
 from probegym.benchmarks.runner import MAX_EPISODES
 from probegym.benchmarks.statistics import upper_bound
 from probegym.envs.loading import load
@@ -22,10 +23,7 @@ from probegym.oracle.verdict import Verdict, check
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.executor import Progress
 
-PLANS = {
-    suite: f"probegym.benchmarks.{suite}.blind:plan"
-    for suite in ("stem", "stm", "neutron", "crystal", "compmat")
-}
+PLANS = {suite: f"{roster.package}.blind:plan" for suite, roster in ROSTERS.items()}
 """Each suite's function from a task to its `Plan`, or to None if it has no answer to guess."""
 
 _TRAINING_SHARE = 10

@@ -23,7 +23,7 @@ def train_agent(
     Each of `worlds` is a set of task settings, and `settings` apply to them all. `options` are
     those of `train_policy` or `train_baseline`, and of their `Schedule`.
     """
-    if agent not in TRAINED:
+    if (agent := agent.lower()) not in TRAINED:
         raise unknown_name("agent to train", agent, TRAINED)
     usual = scan_training.WORLDS if agent == "learned" else reinforcement.WORLDS
     chosen = [world | (settings or {}) for world in (usual if worlds is None else worlds)]

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from probegym.kernels.numerics import matmul
 from probegym.kernels.poisson import poisson
 from probegym.kernels.stem.filters import blur_matrix
 from probegym.physics.stem.worlds.world import World
@@ -26,12 +27,12 @@ def displaced(image: Array, world: World, shift_nm: float, key: Array) -> Array:
     )
     signals = jnp.maximum(jnp.sum(image - floor), 0) * marks.diameters_nm**3
     signals /= 2 * jnp.pi * jnp.sum(marks.diameters_nm**3)
-    return floor + (along_y.T * signals[None]) @ along_x
+    return floor + matmul(along_y.T * signals[None], along_x)
 
 
 def defocused(image: Array, pixel_nm: float) -> Array:
     rows, columns = (blur_matrix(_SURVEY_BLUR_NM / pixel_nm, n) for n in image.shape)
-    return jnp.asarray(rows @ image @ columns.T)
+    return matmul(matmul(rows, image), columns.T)
 
 
 def exposed(image: Array, pixel_nm: float, dose_e_per_a2: Array, key: Array) -> Array:
