@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import re
-import shutil
 import tempfile
 import time
 import zlib
@@ -26,6 +25,7 @@ from probegym.physics.confined import Confined
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.sandbox.box import Limits, Ran, Sandbox
 from probegym.physics.sandbox.python import Python
+from probegym.physics.sandbox.view import system_program
 
 if TYPE_CHECKING:
     from probegym.envs.compmat.task import CompmatTask
@@ -143,7 +143,7 @@ class Workspace(Session):
         return self._graded
 
     def _offer(self) -> str:
-        codes = [name for name in ("pw.x", "lmp") if shutil.which(name, path="/usr/bin:/bin")]
+        codes = [name for name in ("pw.x", "lmp") if system_program(name)]
         lines = [
             "## Workspace\n",
             f"You work in /workspace, which holds the files. You have {self.task.seconds:g} s, "

@@ -68,6 +68,11 @@ def _tried(program: str) -> list[str]:
     return words
 
 
+def system_program(name: str) -> str | None:
+    """Its path, if it is among the system's programs, which a sandbox shows."""
+    return shutil.which(name, path="/usr/bin:/bin")
+
+
 def checked_mounts(names: str, separator: str) -> list[Path]:
     """The folders that a user asks to show."""
     paths = [Path(name).expanduser().resolve() for name in names.split(separator) if name]
