@@ -10,7 +10,7 @@ SHARING := loadfile
 test-outside: SHARING := worksteal
 
 .DEFAULT_GOAL := demo
-.PHONY: demo test test-outside test-all lint programs peers mcstas speed reproduce
+.PHONY: demo test test-outside test-all lint programs peers mcstas speed card reproduce
 
 demo: .venv/installed
 	$(BIN)/probegym demo
@@ -42,6 +42,13 @@ mcstas: $(MCSTAS)/with-data
 
 speed: peers
 	$(BIN)/probegym speed
+
+# Everything that is promised of one NVIDIA card. It goes on past a failure, to measure the rest.
+card: $(ABTEM)/installed
+	$(BIN)/pip install --quiet --editable ".[cuda]"
+	$(ABTEM)/bin/pip install --quiet "cupy-cuda12x[ctk]"
+	status=0; $(BIN)/probegym doctor || status=1; $(MAKE) test || status=1; \
+	$(BIN)/probegym speed card && exit $$status
 
 reproduce: .venv/installed $(if $(STUDIES),$(if $(filter training,$(STUDIES)),.venv/rl),.venv/rl)
 	$(BIN)/python -m probegym.benchmarks.reproduce $(STUDIES)

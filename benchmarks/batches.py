@@ -64,10 +64,9 @@ def fitting(jobs: Jobs, group: list[int], traced: bool, cards: int) -> int:
     if (memory := card_bytes()) is None or jobs[group[0]].alone:
         return 1
     share = math.ceil(sum(len(jobs[job].seeds) for job in group) / cards)
-    if share <= _TRIAL:
-        return share
-    parts = partitioned({job: jobs[job] for job in group}, _TRIAL)
-    each = batch_bytes(jobs, traced, parts, group[0], _TRIAL) / _TRIAL
+    trial = min(share, _TRIAL)
+    parts = partitioned({job: jobs[job] for job in group}, trial)
+    each = batch_bytes(jobs, traced, parts, group[0], trial) / trial
     room = int(np.clip(memory / 2 / each, 1, _MOST))
     return math.ceil(share / math.ceil(share / room))
 

@@ -8,6 +8,7 @@ import re
 import sys
 from pathlib import Path
 
+from probegym.benchmarks import everywhere
 from probegym.benchmarks.compmat import studies as compmat
 from probegym.benchmarks.crystal import studies as crystal
 from probegym.benchmarks.grid import built_in_grids, run
@@ -51,7 +52,7 @@ def reproduce_grid(name: str) -> Path:
 
 
 def main(names: list[str]) -> None:
-    homes = studies, world_studies, navigation, neutron, stm, crystal, compmat
+    homes = studies, world_studies, navigation, neutron, stm, crystal, compmat, everywhere
     tables = {name: cases for home in homes for name, cases in home.STUDIES.items()}
     every = [*tables, *built_in_grids(), "training"]
     for name in names:

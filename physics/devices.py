@@ -63,9 +63,9 @@ def staying(tree: Any) -> AbstractContextManager[Any]:
 
 
 def card_bytes() -> int | None:
-    """All that JAX may allocate on the smallest local card, or None on a CPU."""
-    cards = [device for device in jax.local_devices() if device.platform != "cpu"]
-    return min((int(card.memory_stats()["bytes_limit"]) for card in cards), default=None)
+    """All that JAX may allocate on the current card, or None on a CPU."""
+    device = current_device()
+    return None if device.platform == "cpu" else int(device.memory_stats()["bytes_limit"])
 
 
 def _default_device() -> Any:

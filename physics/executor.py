@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
-from probegym.physics.devices import current_device, sharded
+from probegym.physics.devices import current_device, sharded, shares
 from probegym.physics.errors import InputError
 
 P = ParamSpec("P")
@@ -126,12 +126,15 @@ def is_traced(tree: Any) -> bool:
 
 
 class Executor:
-    """One worker per local accelerator, or else per core that this process may use."""
+    """One worker per local accelerator, or else per core that this process may use.
+
+    Under `jax.default_device` it keeps to that device.
+    """
 
     def __init__(self, workers: int | None = None) -> None:
         if workers is not None and workers < 1:
             raise InputError(f"workers must be at least 1; got {workers}.")
-        devices = jax.local_devices()
+        devices = jax.local_devices() if shares() > 1 else [current_device()]
         self.on_cpu = devices[0].platform == "cpu"
         self.workers = workers or (_cores() if self.on_cpu and len(devices) == 1 else len(devices))
         self._devices = [devices[i % len(devices)] for i in range(self.workers)]

@@ -5,9 +5,10 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from probegym.cli.common import use_compile_cache
+from probegym.cli.common import share_cards, use_compile_cache
 
 use_compile_cache()
+share_cards()
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 
 settings.register_profile(

@@ -17,17 +17,19 @@ _LIBRARIES: dict[str, dict[str, Any]] = {
     "fftw-measure": {"fft": "fftw", "fftw.planning_effort": "FFTW_MEASURE"},
     "fftw-patient": {"fft": "fftw", "fftw.planning_effort": "FFTW_PATIENT"},
     "mkl": {"fft": "mkl", "mkl.threads": 1},
+    "cupy": {"device": "gpu"},
 }
+_NEEDS = {"mkl": "mkl_fft", "cupy": "cupy"}
 _BEAM = {"energy": 200e3, "semiangle_cutoff": 21}
 
 
 def libraries() -> Work:
     return lambda: [
-        name for name in _LIBRARIES if name != "mkl" or importlib.util.find_spec("mkl_fft")
+        name for name in _LIBRARIES if importlib.util.find_spec(_NEEDS.get(name, "abtem"))
     ]
 
 
-def multislice(path: str, side: int, batch: int, library: str) -> Work:
+def multislice(path: str, side: int, batch: int | str, library: str) -> Work:
     def work() -> Any:
         potential = _potential(ase.io.read(path)).build().compute()
         return _image(
@@ -87,7 +89,7 @@ def aberrated(path: str, side: int, detectors: list[list[float]], **probe: Any) 
 
 
 def _configured(work: Work, library: str) -> Work:
-    abtem.config.set({"diagnostics.progress_bar": False, **_LIBRARIES[library]})
+    abtem.config.set({"diagnostics.progress_bar": False, "device": "cpu", **_LIBRARIES[library]})
     return work
 
 
@@ -103,4 +105,5 @@ def _scan(potential: Any, side: int) -> dict[str, Any]:
 
 
 def _image(measurement: Any) -> Any:
-    return measurement.compute(num_workers=_CORES).array.T
+    workers = {} if abtem.config.get("device") == "gpu" else {"num_workers": _CORES}
+    return measurement.compute(**workers).to_cpu().array.T

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from probegym.benchmarks.speed import (
+    card,
     compmat,
     crystal,
     interfaces,
@@ -28,6 +29,7 @@ SUITES: dict[str, Mapping[str, Callable[[bool], Comparison]]] = {
     "crystal": crystal.COMPARISONS,
     "compmat": compmat.COMPARISONS,
     "interfaces": interfaces.COMPARISONS,
+    "card": card.COMPARISONS,
 }
 
 

@@ -12,7 +12,7 @@ import ase.io
 import numpy as np
 
 from probegym.benchmarks.speed.interfaces import JOBS
-from probegym.benchmarks.speed.worker import Comparison, Worker
+from probegym.benchmarks.speed.worker import Comparison, Timing, Worker
 from probegym.benchmarks.statistics import relative_l2
 from probegym.benchmarks.stem.crystals import strontium_titanate
 from probegym.oracle.verdict import check
@@ -22,7 +22,7 @@ _PEER = Path(__file__).with_name("abtem_jobs.py")
 _NO_PEER = (
     "abTEM was not timed: run `make peers`, or set PROBEGYM_ABTEM_PYTHON to a Python that has it."
 )
-_GRID: dict[str, Any] = {"gpts": [480, 480], "slice_a": 1.9525}
+GRID: dict[str, Any] = {"gpts": [480, 480], "slice_a": 1.9525}
 _RATES = (0.1, 1, 10, 100, 1e4, 1e6)
 
 
@@ -37,7 +37,7 @@ def abtem_worker() -> Worker | None:
 def multislice(quick: bool) -> Comparison:
     """The same static job on both sides: 480² grid, 20 slices, 32 × 32 probes."""
     result, side = Comparison(), 4 if quick else 32
-    with _specimen(5) as path:
+    with specimen_file(5) as path:
         with Worker(OURS) as worker:
             ours, image = worker.time(
                 f"probegym multislice, {side}² probes",
@@ -45,17 +45,15 @@ def multislice(quick: bool) -> Comparison:
                 path=path,
                 side=side,
                 phonons=0,
-                **_GRID,
+                **GRID,
             )
         result.timings.append(ours)
         if (peer := abtem_worker()) is None:
             return _without_peer(result)
         with peer:
             options = [{"batch": batch} for batch in ((4,) if quick else (2, 8, 32))]
-            best = _fastest(peer, "multislice", options, quick, path=path, side=min(side, 12))
-            theirs, other = peer.time(
-                f"abTEM {_words(best)}", "multislice", 0, path=path, side=side, **best
-            )
+            libraries = _libraries(peer, quick)
+            theirs, other = best_multislice(peer, options, libraries, path, min(side, 12), side)
     result.timings.append(theirs)
     result.checks.append(check("times abTEM's speed", theirs.seconds / ours.seconds, "at_least", 2))
     result.notes.append(f"The images differ by {relative_l2(other, image):.1%}, relative L2.")
@@ -65,7 +63,7 @@ def multislice(quick: bool) -> Comparison:
 def thermal(quick: bool) -> Comparison:
     """A thermal 64 × 64 image: the absorptive model beside abTEM's PRISM with 12 configurations."""
     result, side, configurations = Comparison(), 8 if quick else 64, 1 if quick else 12
-    with _specimen(5) as path:
+    with specimen_file(5) as path:
         with Worker(OURS) as worker:
             ours, image = worker.time(
                 f"probegym absorptive, {side}² pixels",
@@ -96,7 +94,7 @@ def thermal(quick: bool) -> Comparison:
                 peer,
                 "prism",
                 options,
-                quick,
+                _libraries(peer, quick),
                 path=path,
                 side=side,
                 configurations=1 if quick else 2,
@@ -126,7 +124,7 @@ def thermal(quick: bool) -> Comparison:
 def prism(quick: bool) -> Comparison:
     """PRISM beside our multislice on a static 64 × 64 scan, both at their defaults."""
     images, result = [], Comparison()
-    with _specimen(5) as path, Worker(OURS) as worker:
+    with specimen_file(5) as path, Worker(OURS) as worker:
         for method in ("prism", "multislice"):
             timing, image = worker.time(
                 f"probegym {method}",
@@ -152,7 +150,7 @@ def area(quick: bool) -> Comparison:
     result = Comparison()
     for method, per_cell in {"multislice": 4, "prism": 13, "absorptive": 13}.items():
         for cells in (5, 6 if quick else 16):
-            with _specimen(cells) as path, Worker(OURS) as worker:
+            with specimen_file(cells) as path, Worker(OURS) as worker:
                 job = {"path": path, "side": cells * (1 if quick else per_cell), "method": method}
                 static = {} if method == "absorptive" else {"phonons": 0}
                 result.timings.append(
@@ -200,7 +198,7 @@ COMPARISONS = {run.__name__: run for run in (multislice, thermal, prism, area, p
 
 
 @contextmanager
-def _specimen(cells: int) -> Iterator[str]:
+def specimen_file(cells: int) -> Iterator[str]:
     with TemporaryDirectory() as folder:
         atoms = strontium_titanate() * (cells, cells, 10)
         del atoms[5 * (len(atoms) // 10)]
@@ -208,8 +206,25 @@ def _specimen(cells: int) -> Iterator[str]:
         yield path
 
 
+def best_multislice(
+    peer: Worker,
+    options: list[dict[str, Any]],
+    libraries: list[str],
+    path: str,
+    trial_side: int,
+    side: int,
+) -> tuple[Timing, Any]:
+    """abTEM's time and image, with the settings that were fastest on a trial scan."""
+    best = _fastest(peer, "multislice", options, libraries, path=path, side=trial_side)
+    return peer.time(f"abTEM {_words(best)}", "multislice", 0, path=path, side=side, **best)
+
+
+def _libraries(peer: Worker, quick: bool) -> list[str]:
+    return ["fftw-measure"] if quick else list(peer.call("libraries")[1])
+
+
 def _fastest(
-    peer: Worker, job: str, options: list[dict[str, Any]], quick: bool, **arguments: Any
+    peer: Worker, job: str, options: list[dict[str, Any]], libraries: list[str], **arguments: Any
 ) -> dict[str, Any]:
     """The peer's best transform library, and then its best options, each timed when warm."""
 
@@ -217,7 +232,6 @@ def _fastest(
         peer.call(job, **arguments, **option)
         return peer.call(job, **arguments, **option)[0]
 
-    libraries = ["fftw-measure"] if quick else peer.call("libraries")[1]
     library = min(libraries, key=lambda name: warm({**options[0], "library": name}))
     return min(({**option, "library": library} for option in options), key=warm)
 

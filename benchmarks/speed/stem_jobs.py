@@ -37,13 +37,13 @@ def numpy_poisson(low: float, high: float) -> Work:
 
 def acquire(count: int, world: str = "srtio3") -> Work:
     """One compiled call."""
-    env, instances, policy = _episodes(count, world)
+    env, instances, policy = episodes(count, world)
     return lambda: float(pg.rollout(env, instances, policy, keep=_brightness).trajectory.sum())
 
 
 def acquire_spread(count: int, world: str) -> Work:
     """An episode at a time on each core, as `evaluate` does."""
-    env, instances, policy = _episodes(count, world)
+    env, instances, policy = episodes(count, world)
     each = [jax.tree.map(operator.itemgetter(slice(i, i + 1)), instances) for i in range(count)]
     return lambda: float(sum(pg.Executor().map(_summed, each, env, policy)))
 
@@ -64,7 +64,7 @@ def numpy_acquire(count: int, world: str) -> Work:
 
 def one_tile(world: str) -> Work:
     """The whole trained analyst on 50 tiles, one call each."""
-    env, instances, policy = _episodes(1, world)
+    env, instances, policy = episodes(1, world)
     kept = pg.rollout(env, instances, policy, keep="observation").trajectory
     seen = [jax.tree.map(operator.itemgetter((0, step)), kept) for step in range(50)]
     analyst, call = pg.TrainedAnalyst(env.field), jax.jit(pg.TrainedAnalyst.__call__)
@@ -87,7 +87,7 @@ def _brightness(step: Step) -> Any:
     return step.observation.frame.tile.sum()
 
 
-def _episodes(count: int, world: str) -> tuple[Any, Any, Tour]:
+def episodes(count: int, world: str) -> tuple[Any, Any, Tour]:
     task: Any = pg.make_task("stem/particle_census" if world == "pt" else _TASK, world=world)
     return task.env, pg.make_instances(task, "heldout", range(count)), Tour(task.env, True)
 

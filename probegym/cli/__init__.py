@@ -16,6 +16,7 @@ from probegym.cli.common import (
     option,
     out_option,
     parse_settings,
+    share_cards,
     use_compile_cache,
     working,
 )
@@ -38,6 +39,7 @@ app.add_typer(compmat.app, name="compmat")
 def main() -> None:
     """Run a command. Bad input ends it with one message and status 2."""
     use_compile_cache()
+    share_cards()
     sys.path.append(
         ""
     )  # A user's agent or task may lie in the working folder, as under `python -m`.

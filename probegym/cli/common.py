@@ -34,6 +34,11 @@ def use_compile_cache() -> None:
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
+def share_cards() -> None:
+    """Take a card's memory as it is needed, since servers, workers and tests run side by side."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 def option(text: str, metavar: str | None = None) -> Any:
     """An option whose help gives its default."""
     return typer.Option(help=text, metavar=metavar, show_default=False)

@@ -1,50 +1,49 @@
-"""One grid in this process, on four devices and on Dask."""
+"""One grid in this process, on four devices and on Dask; and batches that fit a card."""
 
-import os
-import signal
-import subprocess
-import sys
-
-import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import LocalCluster
 
 import probegym as pg
+import toy
+from probegym.benchmarks import batches, cells, episodes
+from probegym.benchmarks.everywhere import everywhere
 from support import ROOT
 
-GRID = 'tasks = "toy/guess"\nagents = "bisect"\nseeds = "0:40"\n[options]\nnoise = [0.01, 0.1]\n'
+GRID = """tasks = "toy:Guessing"
+agents = "toy:bisect"
+seeds = "0:40"
+options.noise = [0.01, 0.1]
+"""
 
 
-def table(folder):
-    return pg.load_results(folder).drop(columns="seconds")
+def test_a_grid_gives_the_same_results_everywhere(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    assert list(everywhere(GRID, 2).values()) == ["80", "0", "80", "2", "yes", "yes"]
 
 
-def test_a_grid_gives_the_same_results_everywhere(toy, tmp_path, monkeypatch):
-    (grid := tmp_path / "grid.toml").write_text(GRID)
-    pg.run(grid, tmp_path / "here", batch=2)
-    words = [sys.executable, ROOT / "tests/toy.py", "run", grid, "--batch", "2", "--out"]
-    devices = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
-    subprocess.run([*words, tmp_path / "four"], env=devices, check=True)
+def test_a_worker_with_another_version_stops_the_run(monkeypatch):
+    monkeypatch.setattr(toy.Guessing, "version", 2)
+    grid = {"tasks": "toy:Guessing", "agents": "toy:bisect", "seeds": "0:2"}
+    with (
+        LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        pytest.raises(pg.InputError, match="A worker's task_version"),
+    ):
+        pg.run(grid, scheduler=cluster.scheduler_address)
 
-    preload = f"import sys; sys.path.append({str(ROOT / 'tests')!r}); import toy\n"
-    how = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    how |= {"preload": [preload + "toy.register(dict.__setitem__)\n"]}
-    with LocalCluster(n_workers=2, **how) as cluster, Client(cluster) as client:
-        workers, killed = list(client.run(os.getpid).values()), []
 
-        def kill_one(done, total):
-            if not killed:
-                os.kill(workers[0], signal.SIGKILL)
-                killed.append(done)
+def test_batches_fill_half_a_card_and_change_no_score(monkeypatch):
+    task, seeds = toy.Guessing(), range(1000)
+    jobs = [cells.job_of(cells.Cell(task, toy.bisect(task.env), seeds))]
+    each = episodes.batch_bytes(jobs, False, batches.partitioned({0: jobs[0]}, 32), 0, 32) / 32
+    assert 12 < each < 1000
 
-        address = cluster.scheduler_address
-        pg.run(grid, tmp_path / "dask", batch=2, scheduler=address, progress=kill_one)
-        assert killed == [2]
-        monkeypatch.setattr(toy.Guessing, "version", 2)
-        with pytest.raises(pg.InputError, match="A worker's task_version"):
-            pg.run(grid, scheduler=address)
-    for name in ("four", "dask"):
-        pd.testing.assert_frame_equal(
-            table(tmp_path / name), table(tmp_path / "here"), check_exact=True
-        )
-    assert table(tmp_path / "here").score.nunique() == 80
+    def size(memory, cards=1):
+        monkeypatch.setattr(batches, "card_bytes", lambda: memory)
+        return batches.fitting(jobs, [0], False, cards)
+
+    assert [size(None), size(1), size(10**9), size(10**9, 4), size(1, 50)] == [1, 1, 1000, 250, 1]
+    assert size(2 * 300 * each) == 250
+    outcomes = list(batches.play(jobs))
+    assert [len(batch) for batch in outcomes] == [250] * 4
+    alone = pg.evaluate(task, toy.bisect(task.env), seeds[:20], batch=1).scores
+    assert [outcome.score for outcome in outcomes[0][:20]] == pytest.approx(alone.tolist())

@@ -27,6 +27,13 @@ def test_small_studies_run_and_a_rerun_skips_them(tmp_path):
     assert rows["contents"]["Defects"] in (tmp_path / "small.md").read_text()
 
 
+def test_without_a_card_no_figure_is_given_for_one(monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    report = pg.speed("card", only=["study"])
+    assert "Not measured" in report.text()
+    assert not report.record()["passed"]
+
+
 @pytest.mark.outside
 def test_the_speed_comparison_runs_both_sides(missing):
     report = pg.speed("stem", only=["multislice", "poisson", "acquisition", "analyst"], quick=True)
