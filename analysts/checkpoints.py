@@ -2,20 +2,24 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+import pydantic
 
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress
 from probegym.physics.files import check_writable
+from probegym.physics.reading import read_json, refusing
 
+MAX_RECORD_BYTES = 2**26
 _SAVE_EVERY = 250
+_CURE = "Give the folder of a finished training run."
 
 
 def save(folder: Path, record: dict[str, Any], **trees: Any) -> None:
@@ -25,15 +29,31 @@ def save(folder: Path, record: dict[str, Any], **trees: Any) -> None:
         saver.save(folder.absolute(), ocp.args.Composite(record=ocp.args.JsonSave(record), **parts))
 
 
-def read_record(folder: Path, formats: Mapping[str, int]) -> dict[str, Any]:
-    """What a checkpoint says of itself. `formats` gives the version of each that will do."""
+def read_record(folder: Path, formats: Mapping[str, int], **fields: Any) -> dict[str, Any]:
+    """What a checkpoint says of itself.
+
+    `formats` gives the version of each that will do, and `fields` the types of what it must hold.
+    """
+    if not (folder / "record/metadata").is_file():
+        raise InputError(f"{folder} holds no whole checkpoint. {_CURE}")
     with _refusing(folder):
-        record: dict[str, Any] = json.loads((folder / "record/metadata").read_bytes())
+        record = read_json(folder / "record/metadata", MAX_RECORD_BYTES)
         if record["format"] not in formats:
-            raise InputError(f"{folder} holds a {record['format']}, not a {' or '.join(formats)}.")
+            wanted = " or ".join(formats)
+            raise InputError(f"{folder} holds a {record['format']!s:.60}, not a {wanted}.")
         if record["format_version"] != formats[record["format"]]:
             raise InputError(f"{folder} was written by a newer probegym. Upgrade to read it.")
+        for name, kind in fields.items():
+            pydantic.TypeAdapter(kind).validate_python(record[name], strict=True)
     return record
+
+
+def check_task(folder: Path, formats: Mapping[str, int], task: str) -> None:
+    """Refuse a policy that was trained on another task."""
+    if (trained := read_record(folder, formats, setup=dict)["setup"].get("task")) != task:
+        raise InputError(
+            f"The policy in {folder} was trained on {trained!s:.60}, and fits no other."
+        )
 
 
 def restore(folder: Path, name: str, like: Any) -> Any:
@@ -57,7 +77,7 @@ def to_resume(run: Path, fresh: dict[str, Any]) -> tuple[Path | None, dict[str, 
     last = run / "final" if (run / "final").exists() else next(reversed(_steps(run)), None)
     if last is None:
         return None, fresh
-    stored = read_record(last, {fresh["format"]: fresh["format_version"]})
+    stored = read_record(last, {fresh["format"]: fresh["format_version"]}, setup=dict)
     if stored["setup"] != json.loads(json.dumps(fresh["setup"])):
         raise InputError(f"{run} holds a run with other settings. Choose a new folder.")
     return last, stored
@@ -115,14 +135,5 @@ def _flat(tree: Any) -> dict[str, np.ndarray]:
     }
 
 
-@contextmanager
-def _refusing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # Orbax raises many types, the base class among them.
-        raise InputError(
-            f"{folder} holds no whole checkpoint ({str(error)[:160]}). Give the folder of a "
-            "finished training run."
-        ) from None
+def _refusing(folder: Path) -> AbstractContextManager[None]:
+    return refusing(f"{folder} holds no whole checkpoint", _CURE)

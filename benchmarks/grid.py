@@ -1,7 +1,6 @@
 """Grids: every combination of tasks, settings and agents that a TOML file names."""
 
 import math
-import tomllib
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from itertools import product
@@ -19,6 +18,7 @@ from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.executor import Progress
 from probegym.physics.files import PathLike
 from probegym.physics.pairs import lowered_keys
+from probegym.physics.reading import read_toml
 from probegym.physics.seeds import check_seed, parse_seeds
 
 MAX_CELLS = 10_000
@@ -107,11 +107,7 @@ def _read(name: PathLike) -> dict[str, Any]:
         if str(name).lower() not in known:
             raise unknown_name("grid", str(name), known)
         path = known[str(name).lower()]
-    _within(path.stat().st_size, MAX_BYTES, "bytes")
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
+    return read_toml(path, MAX_BYTES)
 
 
 def _table(given: Any, keys: tuple[str, ...] | None = None) -> dict[str, Any]:

@@ -179,15 +179,15 @@ def conditions(setups: list[dict[str, Any]]) -> list[dict[str, Any]]:
     A file is given by its name, and by its digest too if another file shares that name.
     """
     files: dict[str, set[str]] = {}
-    for value in (v for setup in setups for v in setup["settings"].values() if isinstance(v, dict)):
+    for value in (v for setup in setups for v in setup["settings"].values() if _is_file(v)):
         files.setdefault(value["name"], set()).add(value["digest"])
 
     def plain(value: Any) -> Any:
-        if isinstance(value, dict):
+        if _is_file(value):
             return value["name"] + (
                 f" {value['digest'][:8]}" if len(files[value["name"]]) > 1 else ""
             )
-        return json.dumps(value) if isinstance(value, list) else value
+        return json.dumps(value) if isinstance(value, list | dict) else value
 
     names = dict.fromkeys(k for s in setups for k, v in s["settings"].items() if v is not None)
     return [
@@ -221,6 +221,12 @@ def write_table(store: Store, folder: PathLike) -> None:
     frame = frame.map(lambda v: f"'{v}" if isinstance(v, str) and _is_formula(v) else v)
     with atomic_path(Path(folder, TABLE)) as scratch:
         frame.to_csv(scratch, index=False)
+
+
+def _is_file(setting: Any) -> bool:
+    return isinstance(setting, dict) and all(
+        isinstance(setting.get(key), str) for key in ("name", "digest")
+    )
 
 
 def _salt_name(setup: dict[str, Any]) -> str | None:

@@ -5,14 +5,17 @@ import itertools
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
+
+import pydantic
 
 from probegym.benchmarks.jobs import Item, Outcome
 from probegym.envs.records import Trace, unpack
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike, check_writable
+from probegym.physics.reading import refusing
 
 FORMAT, FORMAT_VERSION = "probegym/results", 1
 DATABASE, TABLE = "results.sqlite", "episodes.csv"
@@ -30,6 +33,27 @@ _ATTEMPTS = "attempts (cell INTEGER, seed INTEGER, error TEXT, summary TEXT, pac
 """What a model said and cost in episodes that failed. It is made when first needed."""
 
 
+class _Setup(pydantic.BaseModel, strict=True):
+    task: str
+    split: str
+    seeds: list[int]
+    settings: dict[str, Any]
+    pass_fail: bool
+    agent: str
+    navigator: str
+    analyst: Any
+    options: dict[str, str]
+
+
+class _Episode(pydantic.BaseModel, strict=True):
+    cell: int
+    seed: int
+    error: str | None
+    score: float | None
+    status: int
+    seconds: float | None
+
+
 class Store:
     """A cell is one agent on one task. Its `setup` says all that decides its results, and `given`
     holds the task's settings as they were typed."""
@@ -42,7 +66,8 @@ class Store:
     def begun(self) -> bool:
         if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
             return False
-        kind, version = self._db.execute("SELECT format, format_version FROM run").fetchone()
+        with self._refusing():
+            kind, version = self._db.execute("SELECT format, format_version FROM run").fetchone()
         if (kind, version) != (FORMAT, FORMAT_VERSION):
             raise InputError(f"{self.name} was written by a newer probegym. Upgrade to read it.")
         return True
@@ -52,7 +77,11 @@ class Store:
         return str(self._db.execute("SELECT title FROM run").fetchone()[0])
 
     def setups(self) -> list[dict[str, Any]]:
-        return self._json("SELECT setup FROM cells ORDER BY cell")
+        setups = self._json("SELECT setup FROM cells ORDER BY cell")
+        with self._refusing():
+            for setup in setups:
+                _Setup.model_validate(setup)
+        return setups
 
     def given(self) -> list[dict[str, Any]]:
         return self._json("SELECT given FROM cells ORDER BY cell")
@@ -116,8 +145,9 @@ class Store:
 
     def attempts(self) -> Iterator[dict[str, Any]]:
         if self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'attempts'").fetchone():
-            for row in map(dict, self._db.execute("SELECT * FROM attempts ORDER BY rowid")):
-                yield row | {"summary": json.loads(row["summary"])}
+            with self._refusing():
+                for row in map(dict, self._db.execute("SELECT * FROM attempts ORDER BY rowid")):
+                    yield row | {"summary": _object(row["summary"])}
 
     def done(self, failed_too: bool = True) -> set[Item]:
         """A provider's failure is never done."""
@@ -162,10 +192,15 @@ class Store:
 
     def episodes(self) -> Iterator[dict[str, Any]]:
         """In the order of cells and seeds, with the `summary` and the `machine` as dicts."""
-        query = "SELECT * FROM episodes JOIN machines USING (machine) ORDER BY cell, seed"
-        for row in map(dict, self._db.execute(query)):
-            machine = json.loads(row.pop("record"))
-            yield row | {"summary": json.loads(row["summary"]), "machine": machine}
+        query = "SELECT * FROM episodes LEFT JOIN machines USING (machine) ORDER BY cell, seed"
+        rows = self._db.execute(query)
+        (cells,) = self._db.execute("SELECT count(*) FROM cells").fetchone()
+        with self._refusing():
+            for row in map(dict, rows):
+                if not 0 <= _Episode.model_validate(row).cell < cells:
+                    raise ValueError("an episode belongs to no cell")
+                summary, machine = _object(row["summary"]), _object(row.pop("record"))
+                yield row | {"summary": summary, "machine": machine}
 
     def witnesses(self) -> list[tuple[int, int, str]]:
         """The first scored episode of each cell, with the fingerprint of its truth."""
@@ -193,7 +228,15 @@ class Store:
         self._db.execute("INSERT INTO run VALUES (?, ?, ?)", (FORMAT, FORMAT_VERSION, title))
 
     def _json(self, query: str) -> list[Any]:
-        return [json.loads(text) for (text,) in self._db.execute(query)]
+        with self._refusing():
+            return [_object(text) for (text,) in self._db.execute(query)]
+
+    def _refusing(self) -> AbstractContextManager[None]:
+        return refusing(f"Cannot use the results in {self.name}", "Check the file and its disk.")
+
+
+def _object(text: str) -> dict[str, Any]:
+    return {**json.loads(text)}
 
 
 @contextmanager
@@ -217,6 +260,10 @@ def open_store(folder: PathLike | None, create: bool = False) -> Iterator[Store]
             store = Store(connection, str(folder))
             if not create and not (store.begun and store.setups()):
                 raise missing
+            # SQLite would fill the rest of a last page with zeros.
+            (page,) = connection.execute("PRAGMA page_size").fetchone()
+            if folder is not None and store.begun and Path(path).stat().st_size % page:
+                raise InputError(f"{path} is cut short. Copy it again.")
             yield store
     except sqlite3.DatabaseError as error:
         raise InputError(f"Cannot use {path}: {error}. Check the file and its disk.") from error

@@ -14,6 +14,7 @@ from jaxtyping import Array
 from probegym.envs.core import Env
 from probegym.envs.rollout import Step
 from probegym.envs.task import Task
+from probegym.physics.reading import refusing
 from probegym.physics.transcript import Transcript
 
 Trace = dict[str, np.ndarray]
@@ -76,7 +77,10 @@ def pack(arrays: dict[str, np.ndarray]) -> bytes:
 def unpack(packed: bytes) -> dict[str, np.ndarray]:
     """What `pack` was given, bit for bit."""
     arrays = {}
-    with np.load(io.BytesIO(packed)) as stored:
+    with (
+        refusing("A stored episode is damaged", "Copy the results again."),
+        np.load(io.BytesIO(packed)) as stored,
+    ):
         for name in (name for name in stored if not name.endswith(":values")):
             index, values = stored[name], stored[f"{name}:values"]
             shape, gaps = np.split(index[1:], [index[0]])

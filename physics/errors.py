@@ -10,6 +10,11 @@ _MOST_LISTED, _NEAREST = 60, 6
 class InputError(ValueError):
     """Input that cannot be honoured. The message names the cause and the cure."""
 
+    def __str__(self) -> str:
+        """One that quotes a huge value loses its middle."""
+        text = super().__str__()
+        return text if len(text) <= 10_000 else f"{text[:500]} ... {text[-500:]}"
+
 
 def unknown_name(what: str, name: object, valid: Iterable[str]) -> InputError:
     """The refusal of a misspelt name, with the nearest valid one and, unless many, all of them."""

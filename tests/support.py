@@ -1,8 +1,10 @@
 """What several test files use."""
 
 import json
+import struct
 from pathlib import Path
 
+import h5py
 import jax
 import numpy as np
 import pytest
@@ -80,3 +82,52 @@ def perovskite():
     """Cubic SrTiO3, in group 221."""
     places = [(0, 0, 0), (0.5, 0.5, 0.5), (0.5, 0.5, 0), (0.5, 0, 0.5), (0, 0.5, 0.5)]
     return Atoms("SrTiO3", scaled_positions=places, cell=[3.905] * 3, pbc=True)
+
+
+def write_dm(path, image, scale, unit):
+    """The least that Gatan's tag format, version 3 or 4, needs for one image."""
+    wide = path.suffix == ".dm4"
+    count = ">q" if wide else ">l"
+
+    def tag(name, value):
+        if isinstance(value, dict | list):
+            items = list(value.items()) if isinstance(value, dict) else [("", v) for v in value]
+            kind, body = 20, group(items)
+        else:
+            if isinstance(value, str):
+                info, data = (20, 4, len(value)), value.encode("utf-16-le")
+            elif isinstance(value, np.ndarray):
+                info, data = (20, 6, value.size), value.astype("<f4").tobytes()
+            else:
+                real = isinstance(value, float)
+                info, data = (6 if real else 5,), struct.pack("<f" if real else "<I", value)
+            kind = 21
+            body = b"%%%%" + b"".join(struct.pack(count, n) for n in (len(info), *info)) + data
+        size = struct.pack(">q", len(body)) if wide else b""
+        return struct.pack(">bh", kind, len(name)) + name.encode() + size + body
+
+    def group(items):
+        return b"\0\1" + struct.pack(count, len(items)) + b"".join(tag(*item) for item in items)
+
+    axis = {"Origin": 0.0, "Scale": scale, "Units": unit}
+    data = {
+        "Calibrations": {"Brightness": {**axis, "Units": "e"}, "Dimension": [axis, axis]},
+        "Data": image,
+        "DataType": 2,
+        "Dimensions": list(image.shape[::-1]),
+    }
+    body = group([("ImageList", [{"ImageData": data, "ImageTags": {"a": 1}, "Name": "HAADF"}])])
+    path.write_bytes(
+        struct.pack(">l", 3 + wide) + struct.pack(count, len(body)) + b"\0\0\0\1" + body
+    )
+
+
+def write_emd(path, image):
+    with h5py.File(path, "w") as file:
+        file.attrs.update(version_major=0, version_minor=2)
+        group = file.create_group("data/haadf")
+        group.attrs["emd_group_type"] = 1
+        group["data"] = image
+        for index, size in enumerate(image.shape, 1):
+            group[f"dim{index}"] = 0.017 * np.arange(size)
+            group[f"dim{index}"].attrs.update(name="yx"[index - 1], units="[n_m]")

@@ -6,7 +6,6 @@ import re
 import threading
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -15,11 +14,14 @@ import pydantic
 from pydantic import Field
 
 from probegym.physics.errors import InputError, ProviderError, need_extra
+from probegym.physics.reading import parse_json, read_json
 from probegym.physics.settings import Settings
 from probegym.physics.transcript import Message, Transcript, parts_of, png, user_message
 
 UNRECORDED = ("concurrency", "max_cost_usd", "max_total_tokens", "retries", "request_timeout_s")
 """Options that change no result, so that a run may be resumed with others."""
+
+MAX_EXTRA_BYTES = 2**20
 
 _SAMPLING = ("temperature", "top_p", "max_tokens", "max_completion_tokens", "reasoning_effort")
 _SENT_BACK = ("content", "tool_calls", "reasoning_content", "reasoning_details")
@@ -123,7 +125,7 @@ class Model:
             timeout=own.request_timeout_s,
         )
         self.sampling = {k: value for k in _SAMPLING if (value := getattr(own, k)) is not None}
-        self.sampling |= _extra(own.extra) if own.extra else {}
+        self.sampling |= read_json(own.extra, MAX_EXTRA_BYTES) if own.extra else {}
 
     def __call__(self, prompt: str, images: Sequence[np.ndarray] = ()) -> str:
         message = user_message(prompt, map(png, images))
@@ -146,12 +148,12 @@ class Model:
         body = {"messages": list(messages), **({"tools": tools} if tools else {}), **self.sampling}
         text, waited_s = self.post("chat/completions", body)
         try:
-            reply = json.loads(text)
+            reply = parse_json(text, "The reply")
             self.charge(reply.get("usage"), log)
             choice = reply["choices"][0]
             said, ending = choice["message"], choice.get("finish_reason")
             message = {k: said[k] for k in _SENT_BACK if said.get(k)}
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
             raise ProviderError(f"The reply holds no message: {text:.300}") from None
         about = {k: reply[k] for k in ("model", "provider", "system_fingerprint") if reply.get(k)}
         log.responses.append(about | {"usage": reply.get("usage"), "finish_reason": ending})
@@ -212,10 +214,3 @@ class Model:
 
     def scrubbed(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_KEY else text
-
-
-def _extra(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} must hold one JSON object: {error}.") from None

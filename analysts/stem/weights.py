@@ -52,7 +52,7 @@ def load_weights(folder: PathLike | None = None) -> Weights:
     if folder is None:
         return _shipped()
     folder = finished(Path(folder))
-    widths = Widths(**read_record(folder, {FORMAT: FORMAT_VERSION})["widths"])
+    widths = Widths(**read_record(folder, {FORMAT: FORMAT_VERSION}, widths=dict)["widths"])
     like = eqx.filter_eval_shape(Weights.untrained, widths, jax.random.key(0))
     loaded: Weights = restore(folder, "weights", like)
     return loaded

@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from probegym.analysts.checkpoints import finished, read_record, restore
+from probegym.analysts.checkpoints import check_task, finished, restore
 from probegym.benchmarks.agents import Agent
 from probegym.benchmarks.neutron.searches import Simulations
 from probegym.envs.neutron.env import Feedback, NeutronEnv, Submission
@@ -83,9 +83,7 @@ class Proposer(eqx.Module):
 def from_folder(env: NeutronEnv, folder: Path, simulations: Simulations = 10) -> Agent:
     """What `neutron train` wrote."""
     folder = finished(folder)
-    task = read_record(folder, {FORMAT: FORMAT_VERSION})["setup"]["task"]
-    if task != f"neutron/{env.family.name}":
-        raise InputError(f"The policy in {folder} was trained on {task}, and fits no other.")
+    check_task(folder, {FORMAT: FORMAT_VERSION}, f"neutron/{env.family.name}")
     weights = restore(folder, "weights", jax.eval_shape(lambda: new_weights(env.family)))
     return Agent(Proposer(env.family, weights, np.array(simulations, np.int32)))
 

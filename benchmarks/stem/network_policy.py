@@ -2,13 +2,14 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from pydantic import Field as Bounds
 
 from probegym.analysts import checkpoints
 from probegym.benchmarks.layers import Layers, forward, new_layers
@@ -23,6 +24,7 @@ from probegym.physics.stem.measurement import Field, Findings, Observation
 FORMAT, FORMAT_VERSION = "probegym/stem-network-policy", 1
 
 Head = Literal["logits", "values", "place"]
+_Sizes = Annotated[list[Annotated[int, Bounds(ge=1, le=8192)]], Bounds(min_length=2, max_length=33)]
 _EXPLORATION = 0.05
 
 
@@ -46,7 +48,7 @@ class NetworkPolicy(eqx.Module):
 
     @classmethod
     def load(cls, env: StemEnv, folder: Path, greedy: bool = False) -> "NetworkPolicy":
-        record = checkpoints.read_record(folder, {FORMAT: FORMAT_VERSION})
+        record = checkpoints.read_record(folder, {FORMAT: FORMAT_VERSION}, head=Head, sizes=_Sizes)
         like = jax.eval_shape(lambda: new_layers(jax.random.key(0), record["sizes"]))
         return cls(checkpoints.restore(folder, "weights", like), env.field, record["head"], greedy)
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
-from probegym.analysts.checkpoints import finished, read_record, restore
+from probegym.analysts.checkpoints import check_task, finished, restore
 from probegym.analysts.stm import tip_state
 from probegym.benchmarks.agents import Agent
 from probegym.envs.stm import manipulation
@@ -174,9 +174,7 @@ def network(env: Any, weights: Any, explores: bool = False) -> Conditioner | Mov
 
 def from_folder(env: Any, folder: Path) -> Agent:
     """What `stm train` wrote."""
-    task = read_record(finished(folder), {FORMAT: FORMAT_VERSION})["setup"]["task"]
-    if task != f"stm/{task_of(env)}":
-        raise InputError(f"The policy in {folder} was trained on {task}, and fits no other.")
+    check_task(finished(folder), {FORMAT: FORMAT_VERSION}, f"stm/{task_of(env)}")
     return Agent(network(env, restore(finished(folder), "weights", jax.eval_shape(new_weights))))
 
 

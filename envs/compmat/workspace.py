@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from probegym.envs.compmat.task import CompmatTask
 
 _LISTED, _INLINE_BYTES = 1000, 400_000
-_FENCE = re.compile(r"^```[ \t]*([^\n`]*)\n(.*?)(?:^```|\Z)", re.MULTILINE | re.DOTALL)
+_FENCE = re.compile(r"^```[ \t]*+([^\n`]*)\n(.*?)(?:^```|\Z)", re.MULTILINE | re.DOTALL)
 
 
 class Workspace(Session):

@@ -13,6 +13,7 @@ from probegym.envs.stm.experiment import Experiment
 from probegym.envs.stm.journal import ACTIONS, DATA, EPISODE, EVENTS, REPORT
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike
+from probegym.physics.reading import parse_json, read_utf8
 from probegym.physics.stm.data import Frame, Spectrum
 from probegym.physics.stm.nanonis import read_measurement
 
@@ -194,12 +195,7 @@ def _difference(stored: Any, wanted: Any, place: str, elsewhere: bool) -> str:
 
 
 def _json(path: Path, lines: bool = False) -> Any:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than {MAX_BYTES:,} bytes, which no episode writes.")
-        text = path.read_text("utf-8-sig")
-        return [json.loads(line) for line in text.split("\n")[:-1]] if lines else json.loads(text)
-    except InputError:
-        raise
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {path}: {error}.") from None
+    text = read_utf8(path, MAX_BYTES)
+    if not lines:
+        return parse_json(text, path)
+    return [parse_json(own, f"{path}, line {n}") for n, own in enumerate(text.split("\n")[:-1], 1)]

@@ -3,7 +3,6 @@
 import hashlib
 import importlib
 import shutil
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from probegym.oracle.verdict import Verdict
 from probegym.physics.confined import Confined
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.pairs import lowered_keys
+from probegym.physics.reading import read_toml, read_utf8
 
 CARD, REDUCED, GRADER = "task.toml", "prompt_reduced.md", "grader.py"
 FORMAT_VERSION = 1
@@ -69,10 +69,7 @@ def listed(path: Path) -> list[Path]:
 
 
 def folder_task(home: Path, reduced: bool = False) -> FolderTask:
-    try:
-        card = lowered_keys(tomllib.loads(read_small(home / CARD)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{home / CARD} is not TOML: {error}.") from None
+    card = lowered_keys(read_toml(home / CARD, MAX_BYTES))
     for key in card.keys() - {"version", "check"}:
         raise unknown_name(f"key of {CARD},", key, ("version", "check"))
     if card.get("version", FORMAT_VERSION) != FORMAT_VERSION:
@@ -88,19 +85,16 @@ def folder_task(home: Path, reduced: bool = False) -> FolderTask:
             rules.append(_rule(lowered_keys(entry), home))
         except InputError as error:
             raise InputError(f"{home / CARD}, check {number}: {error}") from None
-    prompt = read_small(home / (REDUCED if reduced and (home / REDUCED).is_file() else PROMPT))
+    prompt = read_prompt(home, reduced)
     # Each task too, since a mount may be one of them.
     secrets = (home.parent, home, *(path.parent for path in home.parent.glob(f"*/{CARD}")))
     return FolderTask(name=home.name, prompt=prompt, secrets=secrets, home=home, rules=rules)
 
 
-def read_small(path: Path) -> str:
-    if not path.is_file() or path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is missing, or larger than {MAX_BYTES:,} bytes.")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8. Save it so.") from None
+def read_prompt(folder: Path, reduced: bool) -> str:
+    """A task without a reduced prompt keeps its full one."""
+    name = REDUCED if reduced and (folder / REDUCED).is_file() else PROMPT
+    return read_utf8(folder / name, MAX_BYTES)
 
 
 def copy_inputs(inputs: Path, folder: Confined, prompt: str) -> None:
@@ -134,5 +128,5 @@ def _rule(entry: dict[str, Any], home: Path) -> Rule:
         raise unknown_name("kind of check", kind, Rule.kinds)
     for key, value in entry.items():
         if isinstance(value, dict) and list(value) == ["file"]:
-            entry[key] = read_small(home / str(value["file"]))
+            entry[key] = read_utf8(home / str(value["file"]), MAX_BYTES)
     return Rule.kinds[kind](**entry)

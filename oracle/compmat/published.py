@@ -1,19 +1,18 @@
 """A user's own copy of CompMat-Bench's release (arXiv:2610.00636), graded by its own programs."""
 
-import json
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from probegym.oracle.compmat import programs
-from probegym.oracle.compmat.assignment import PROMPT, Assignment, Graded
-from probegym.oracle.compmat.folders import REDUCED, copy_inputs, files_in, read_small
-from probegym.oracle.compmat.submission import ANSWER, Submission
+from probegym.oracle.compmat.assignment import Assignment, Graded
+from probegym.oracle.compmat.folders import copy_inputs, files_in, read_prompt
+from probegym.oracle.compmat.submission import ANSWER, MAX_BYTES, Submission
 from probegym.oracle.verdict import Verdict
 from probegym.physics.confined import Confined
 from probegym.physics.errors import InputError, need_extra
+from probegym.physics.reading import read_json, read_utf8, refusing
 
 _EXPECTED = {
     "202602_001": "references/kdotpy-1.4.1",
@@ -21,6 +20,7 @@ _EXPECTED = {
     "202603_014": "vampire",
 }
 """Where three prompts expect a code's folder, which the release keeps under env/."""
+_CARD_BYTES = 2**17
 _ANSWERS = "trajectories"
 _SECRETS = ("tasks/*/grader", "workflows/*/grader", f"env/*/{_ANSWERS}")
 """Covered one by one as well, since a mount may be a part of the release."""
@@ -67,24 +67,20 @@ def listed(root: Path, workflows: bool) -> list[Path]:
     if not workflows:
         return sorted(path.parent for path in root.glob("tasks/*/task.yaml"))
     manifest = root / "workflows/manifest.json"
-    try:
-        entries = json.loads(read_small(manifest))["workflows"]
-        entries = sorted(entries, key=lambda own: bool(own.get("supplementary")))
-        return [root / "workflows" / own["id"] for own in entries]
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{manifest} does not list the workflows: {error!s:.200}.") from None
+    with refusing(f"{manifest} does not list the workflows", "Unpack the release again."):
+        entries = map(dict, read_json(manifest, MAX_BYTES)["workflows"])
+        ordered = sorted(entries, key=lambda own: bool(own.get("supplementary")))
+        return [root / "workflows" / own["id"] for own in ordered]
 
 
 def published(home: Path, reduced: bool) -> Published:
-    """A task without a reduced prompt keeps its full one."""
     root, workflow = home.parents[1], home.parent.name == "workflows"
     inputs = home / "agent" / (("LA" if reduced else "LG") if workflow else "")
-    prompt = inputs / (REDUCED if reduced and (inputs / REDUCED).is_file() else PROMPT)
     bundles = (root / "env").glob("*") if workflow else _bundles(home)
     expected = [path for key, path in _EXPECTED.items() if key in home.name]
     return Published(
         name=home.name,
-        prompt=read_small(prompt),
+        prompt=read_prompt(inputs, reduced),
         secrets=(root, *(path for pattern in _SECRETS for path in root.glob(pattern))),
         manuals={own.name: own for bundle in bundles for own in sorted(bundle.glob("reflib/*/"))},
         home=home,
@@ -98,11 +94,10 @@ def _bundles(home: Path) -> list[Path]:
     need_extra("compmat", "yaml")
     import yaml
 
-    try:
-        card: Any = yaml.safe_load(read_small(home / "task.yaml"))
-        return [home.parents[1] / "env" / Path(name).name for name in card.get("env_bundles") or ()]
-    except (yaml.YAMLError, AttributeError, TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"{home / 'task.yaml'} is not a task's card: {error!s:.200}") from None
+    with refusing(f"{home / 'task.yaml'} is not a task's card", "Unpack the release again."):
+        card = dict(yaml.safe_load(read_utf8(home / "task.yaml", _CARD_BYTES)))
+        named = (home.parents[1] / "env" / Path(own).name for own in card.get("env_bundles") or ())
+        return [path for path in named if path.is_dir()]
 
 
 def _code(root: Path, path: str) -> Path:

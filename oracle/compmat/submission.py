@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 from probegym.oracle.verdict import Cause
 from probegym.physics.confined import Confined
 from probegym.physics.errors import InputError
+from probegym.physics.reading import check_depth
 
 ANSWER = "answer.json"
-MAX_BYTES, MAX_DEPTH = 2**22, 32
+MAX_BYTES = 2**22
 
 Files = Mapping[str, str]
 """Text by path."""
@@ -68,16 +69,13 @@ class Submission:
             found = json.loads(
                 self.text(ANSWER), object_pairs_hook=_unique, parse_constant=_not_finite
             )
+            check_depth(found, ANSWER)
+        except InputError as error:
+            raise Fault(str(error)) from None
         except (ValueError, RecursionError) as error:
             raise Fault(f"{ANSWER} is not JSON in UTF-8: {error!s:.200}.") from None
         if not isinstance(found, dict):
             raise Fault(f"{ANSWER} must hold one object.")
-        level: list[Any] = [found]
-        for _ in range(MAX_DEPTH):
-            nested = (v for v in level if isinstance(v, dict | list))
-            level = [v for own in nested for v in (own.values() if isinstance(own, dict) else own)]
-        if level:
-            raise Fault(f"{ANSWER} nests deeper than {MAX_DEPTH} levels.")
         return found
 
     def field(self, name: str) -> Any:

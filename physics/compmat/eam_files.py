@@ -15,6 +15,7 @@ from probegym.physics.compmat.bonds import numbers
 from probegym.physics.compmat.lammps_outputs import file_lines
 from probegym.physics.compmat.precision import precise
 from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.reading import check_ending, refusing
 
 _POINTS = 1000
 
@@ -25,12 +26,11 @@ def read_eam_alloy(text: str, atoms: ase.Atoms) -> TabulatedEam:
     if (units := re.search(r"UNITS:\s+(?!metal)(\w+)", "".join(lines[:1]))) is not None:
         raise InputError(f"The potential is in {units[1]} units, and only metal units are read.")
     words = " ".join(line.partition("#")[0] for line in lines[3:])
-    try:
+    check_ending(text, "The potential")
+    with refusing(
+        "This is cut short, or is not in the eam/alloy (setfl) format", "Check the file."
+    ):
         table: Any = EAM(potential=io.StringIO("\n" * 3 + words), form="alloy")
-    except (ValueError, IndexError) as error:
-        raise InputError(
-            f"This is cut short, or is not in the eam/alloy (setfl) format: {error!s:.100}."
-        ) from None
     count, elements = table.Nelements, list(table.elements)
     expected = 6 + count * (5 + table.nrho + table.nr) + count * (count + 1) // 2 * table.nr
     if len(words.split()) != expected:

@@ -12,6 +12,7 @@ from ase.data import atomic_numbers
 from ase.io.lammpsrun import read_lammps_dump_text
 
 from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.reading import refusing
 
 _SET_UP = re.compile(r"^(?:Per MPI rank memory|Memory usage per).*\n", re.M)
 
@@ -29,11 +30,13 @@ def read_lammps_dump(text: str, elements: Sequence[str] = ()) -> list[ase.Atoms]
     Forces are in `get_forces()`, types in `arrays["type"]` and the step in `info["timestep"]`.
     `elements` names the types 1, 2, ...; without it or an `element` column, every atom is an X.
     """
-    text = _tidied(text)
+    text, ended = _tidied(text), text[-1:].isspace()
     counts = re.findall(r"^ITEM: NUMBER OF ATOMS\n(\d+)$", text, re.M)
     columns = re.findall(r"^ITEM: ATOMS(.*)\n((?:(?!ITEM:).+\n)*)", text, re.M)
     if not counts or [int(own) for own in counts] != [rows.count("\n") for _, rows in columns]:
         raise InputError("This is no LAMMPS text dump, or a frame lacks atoms. Is it cut short?")
+    if not ended:
+        raise InputError("The dump's last line is not ended, so its last number may be cut short.")
     if any("id" not in names.split() for names, _ in columns):
         raise InputError("The dump has no id column, so its rows cannot be told apart. Add one.")
     if (units := re.search(r"^ITEM: UNITS\n(?!metal)(\w+)", text, re.M)) is not None:
@@ -42,12 +45,10 @@ def read_lammps_dump(text: str, elements: Sequence[str] = ()) -> list[ase.Atoms]
         raise unknown_name("element", symbol, atomic_numbers)
     # ASE would guess an element from a mass, and keep that element's mass instead.
     text = re.sub(r"^(ITEM: ATOMS.*) mass\b", r"\1 v_mass", text, flags=re.M)
-    try:
+    with refusing("The dump cannot be read", "Check that it is whole."):
         frames = read_lammps_dump_text(io.StringIO(text), index=slice(None))
-    except (ValueError, IndexError, RuntimeError, UnboundLocalError) as error:
-        raise InputError(f"The dump cannot be read: {error!s:.150}.") from None
-    for frame, (names, _) in zip(frames, columns, strict=True):
-        _amend(frame, set(names.split()), elements)
+        for frame, (names, _) in zip(frames, columns, strict=True):
+            _amend(frame, set(names.split()), elements)
     return list(frames)
 
 

@@ -35,12 +35,14 @@ def read_pw_run(text: str) -> PwRun:
     """pw.x claims convergence whenever scf_must_converge is off, so the accuracy decides."""
 
     def last(words: str) -> float:
-        found = re.findall(rf"{words} +[=<] *(-?\d+\.\d*(?:E[-+]?\d+)?)", text)
+        found = re.findall(rf"{words} +[=<] *(-?\d+\.\d*(?:E[-+]?\d+)?)\s", text)
         if not found:
             raise InputError(f"This output of pw.x has no {words}. Check that it is whole.")
         return float(found[-1])
 
     converged = last("estimated scf accuracy") <= last("convergence threshold")
+    # An output that is cut short may end with an energy whose accuracy is still to come.
+    converged &= not re.search(r"total energy +=", text.rpartition("estimated scf accuracy")[2])
     return PwRun(last("unit-cell volume") * BOHR_A**3, last("total energy"), converged)
 
 

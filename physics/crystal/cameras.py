@@ -1,7 +1,6 @@
 """Sets of orthographic cameras, each a rotation whose columns point right, up and at the viewer."""
 
 import itertools
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.reading import read_json
 
 SETS = {
     "standard": ((0, -90, 0), (-90, 0, 0), (0, 0, 0), (-60, -30, -15), (-30, -60, -45)),
@@ -81,26 +81,11 @@ def numbers(given: Any, what: str) -> np.ndarray:
     return array
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """The one object that a file holds."""
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path.")
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise InputError(f"{path} is larger than the limit of 64 MiB.")
-    try:
-        found = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON: {error}.") from None
-    if not isinstance(found, dict):
-        raise InputError(f"{path} must hold one JSON object, with the key cameras.")
-    return found
-
-
 def _named(source: str | os.PathLike[str]) -> Any:
     if (name := str(source).strip().lower().replace("-", "_")) in SETS:
         return SETS[name]
     if Path(source).suffix.lower() != ".json":
         raise unknown_name("camera set", str(source), [*SETS, "a .json file"])
-    if "cameras" not in (found := read_json(Path(source))):
+    if "cameras" not in (found := read_json(Path(source), MAX_JSON_BYTES)):
         raise InputError(f"{source} has no key cameras. List the rotations under it.")
     return found["cameras"]

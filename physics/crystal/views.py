@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from probegym.physics.crystal.cameras import CamerasLike, read_cameras, read_json
+from probegym.physics.crystal.cameras import MAX_JSON_BYTES, CamerasLike, read_cameras
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike, atomic_path, check_writable, write_text
+from probegym.physics.reading import read_json, refusing
 
 FORMAT, FORMAT_VERSION = "probegym/crystal-views", 1
 INDEX = "cameras.json"
@@ -67,13 +68,17 @@ def read_views(source: Views | PathLike) -> Views:
 
 
 def _from_folder(folder: Path) -> Views:
-    index = read_json(folder / INDEX)
+    index = read_json(folder / INDEX, MAX_JSON_BYTES)
     if index.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(f"{folder / INDEX} has a newer format. Upgrade probegym to read it.")
     cameras = read_cameras(folder / INDEX, 2)
     names = index.get("images", [f"view_{i}.png" for i in range(len(cameras))])
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+    if not isinstance(names, list) or not all(
+        isinstance(name, str) and len(name) < 256 for name in names
+    ):
         raise InputError(f"In {folder / INDEX}, images must be a list of file names.")
+    if len(names) != len(cameras):
+        raise InputError(f"There are {len(names)} images for {len(cameras)} cameras.")
     return Views([_image(folder / name) for name in names], cameras)
 
 
@@ -83,18 +88,16 @@ def _image(path: Path) -> np.ndarray:
     found = [path] if path.is_file() else [p for p in others if p.suffix.lower() in _SUFFIXES]
     if len(found) != 1:
         raise InputError(f"There is no image {path}. Name each view's file in {INDEX}.")
-    try:
-        with Image.open(found[0]) as image:
-            _check_size(found[0].name, *image.size)
-            if Image.getmodebase(image.mode) == "L" and image.mode not in ("P", "PA"):
-                raise InputError(
-                    f"{found[0].name} is greyscale, and colours name the elements. Give it in RGB, "
-                    "as it was drawn."
-                )
-            white = Image.new("RGBA", image.size, "white")
-            return np.asarray(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"{found[0]} is not a whole image: {error}.") from None
+    problem = f"{found[0]} is not a whole image"
+    with refusing(problem, "Save it again."), Image.open(found[0]) as image:
+        _check_size(found[0].name, *image.size)
+        if Image.getmodebase(image.mode) == "L" and image.mode not in ("P", "PA"):
+            raise InputError(
+                f"{found[0].name} is greyscale, and colours name the elements. Give it in RGB, "
+                "as it was drawn."
+            )
+        white = Image.new("RGBA", image.size, "white")
+        return np.asarray(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
 
 
 def _check_size(name: str, width: int, height: int) -> None:

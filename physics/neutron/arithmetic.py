@@ -195,7 +195,7 @@ def _value(node: Any, names: Mapping[str, Value]) -> Value:
             return Value(np.float64(node.value.rstrip("fFlL")))
         case c_ast.Constant() if "int" in node.type:
             digits = re.sub("^0(?=[0-9])", "0o", node.value.rstrip("uUlL"))
-            return Value(np.float64(min(int(digits, 0), 2**64)), True)
+            return Value(np.float64(min(int(digits[:100], 0), 2**64)), True)
         case c_ast.ID() if node.name in names:
             return names[node.name]
         case c_ast.ID() if node.name in CONSTANTS:

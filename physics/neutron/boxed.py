@@ -68,7 +68,7 @@ class Boxed:
             try:
                 written = os.path.lexists(folder / "out/mccode.sim")
                 return _finite(read_folder(folder, "out")) if written else {}
-            except (ValueError, LookupError, TypeError, ArithmeticError, MemoryError) as error:
+            except (InputError, MemoryError) as error:
                 raise NotRun(f"The simulation's output cannot be read: {error!s:.300}") from None
 
     def _built(self, source: str) -> bytes:

@@ -206,7 +206,7 @@ def _expression(key: str, value: Expression, known: set[str] | None) -> str:
     """Functions and macros in capitals are left to the compiler."""
     if not isinstance(value, str):
         return repr(value)
-    text = re.sub(r"\s*\n\s*", " ", without_comments(value)).strip()
+    text = re.sub(r"(?<!\s)\s*\n\s*", " ", without_comments(value)).strip()
     bare = outside = without_texts(text)
     for _ in range(_MAX_DEPTH):
         outside = _PAIRS.sub("0", outside)
@@ -221,6 +221,6 @@ def _expression(key: str, value: Expression, known: set[str] | None) -> str:
 
 
 def _block(code: str) -> str:
-    if re.search(r"^\s*%[{}]", code, re.MULTILINE):
+    if re.search(r"^[^\S\n]*%[{}]", code, re.MULTILINE):
         raise InputError("Give the C alone, without %{ and %}.")
     return code.strip("\n")

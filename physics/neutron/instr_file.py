@@ -25,6 +25,7 @@ from probegym.physics.neutron.instrument import (
     Parameter,
     literal,
 )
+from probegym.physics.reading import check_size
 
 MAX_BYTES = 2**20
 MAX_INCLUDES = 100
@@ -67,19 +68,14 @@ def _on_disk(beside: Path, name: str) -> tuple[Path, str] | None:
 
 
 def read_text(path: Path) -> str:
-    _check_size(path)
+    check_size(path, MAX_BYTES)
     return path.read_text("utf-8-sig", "surrogateescape")
-
-
-def _check_size(path: Path) -> None:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"An instrument file has at most {MAX_BYTES:,} bytes; {path} has more.")
 
 
 def with_defaults(path: PathLike, values: Mapping[str, Any]) -> str:
     """The file's own text, with new defaults. It may hold anything that McStas reads."""
     path = Path(path)
-    _check_size(path)
+    check_size(path, MAX_BYTES)
     text = path.read_bytes().decode("utf-8", "surrogateescape")
     tokens = _tokens(path, text.replace("\ufeff", " ").replace("\r", "\n"))
     start = next((i for i, token in enumerate(tokens) if token.text == "("), 0)
@@ -153,7 +149,7 @@ def _source(node: Any) -> str:
 
 
 def _line(node: Any) -> str:
-    return re.sub(r"\s*\n\s*", " ", without_comments(_source(node)))
+    return re.sub(r"(?<!\s)\s*\n\s*", " ", without_comments(_source(node)))
 
 
 def _refusal(node: Any, what: str) -> InputError:

@@ -14,6 +14,7 @@ from probegym.physics.confined import Confined
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike, atomic_path, check_writable
 from probegym.physics.neutron.results import Histogram, Measurement, Result, Scale
+from probegym.physics.reading import refusing
 
 FORMAT = "probegym/neutron-run 1"
 MAX_OUTPUT_BYTES = 2**30
@@ -60,9 +61,17 @@ def read_folder(folder: Path, inner: str = ".") -> dict[str, Measurement]:
         nonlocal left
         data = files.read(f"{inner}/{name}", left)
         left -= len(data)
+        if not data.rstrip(b" ").endswith(b"\n"):
+            raise ValueError(f"{name} is cut short")
         return data.decode(errors="replace")
 
-    text = read("mccode.sim")
+    with refusing("McStas's output is not whole", "Run it again."):
+        return _monitors(read("mccode.sim"), read)
+
+
+def _monitors(text: str, read: Callable[[str], str]) -> dict[str, Measurement]:
+    if text.count("begin data") != text.count("end data"):
+        raise ValueError("mccode.sim is cut short")
     blocks = [
         dict(re.findall(r"^[ \t]*(\w+): *(.*)$", block.partition("end data")[0], re.MULTILINE))
         for block in text.split("begin data")[1:]
@@ -90,6 +99,8 @@ def _measurement(block: dict[str, str], read: Callable[[str], str]) -> Measureme
     if sizes:
         table = np.loadtxt(read(block["filename"]).splitlines(), ndmin=2)
         data = table.T[1:4] if len(sizes) == 1 else table.reshape(-1, *sizes[::-1])
+        if len(data) < (3 if error else 1):
+            raise ValueError(f"{block['filename']} is cut short")
         data = np.concatenate([data, np.zeros((3 - len(data), *data.shape[1:]))]).reshape(
             3, *sizes[::-1]
         )

@@ -14,6 +14,7 @@ import numpy as np
 from probegym.kernels.poisson import MAX_RATE, poisson
 from probegym.physics.errors import InputError
 from probegym.physics.files import atomic_path, check_writable, write_text
+from probegym.physics.reading import parse_json, read_dataset, refusing
 from probegym.physics.seeds import stream
 
 FORMAT, FORMAT_VERSION = "probegym/stem-image", 1
@@ -106,15 +107,15 @@ class StemImage:
         """Read an HDF5 file written by `save`."""
         import h5py
 
-        try:
-            with h5py.File(path) as file:
-                record = json.loads(file.attrs["metadata"])
-                arrays = {name: file[name][...] if name in file else None for name in _ARRAYS}
-        except (OSError, KeyError, ValueError) as error:
-            raise InputError(f"{path} is not a whole probegym image in HDF5 ({error}).") from None
-        if (record.pop("format"), record.pop("format_version")) != (FORMAT, FORMAT_VERSION):
-            raise InputError(f"{path} was written by a newer probegym. Upgrade to read it.")
-        values = {name: record.pop(name) for name in _CALIBRATION}
+        problem = f"{path} is not a whole probegym image in HDF5"
+        with refusing(problem, "Give a file that `stem image` wrote."), h5py.File(path) as file:
+            record = dict(parse_json(file.attrs["metadata"], f"The metadata of {path}"))
+            if (record.pop("format"), record.pop("format_version")) != (FORMAT, FORMAT_VERSION):
+                raise InputError(f"{path} was written by a newer probegym. Upgrade to read it.")
+            arrays = {name: read_dataset(file[name]) if name in file else None for name in _ARRAYS}
+            if np.ndim(arrays["images"]) != 4:  # type: ignore[arg-type]
+                raise ValueError("it lacks images with four axes")
+            values = {name: record.pop(name) for name in _CALIBRATION}
         calibration = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
         provenance = {
             name: value for name, value in record.items() if name not in ("probegym", "unit")

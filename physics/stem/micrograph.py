@@ -1,16 +1,17 @@
 """Reading a measured image and its pixel size."""
 
 import importlib
-import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+import h5py
 import numpy as np
 import tifffile
 
 from probegym.physics.errors import InputError, need_extra
+from probegym.physics.reading import check_claim, read_json, refusing
 
 MAX_SIDE_PX = 20_000
 PIXEL_RANGE_NM = (0.0005, 1.0)
@@ -78,21 +79,16 @@ def _load(path: Path) -> tuple[np.ndarray, Scales]:
         raise InputError(f"There is no image at {path}.")
     if suffix not in read:
         raise InputError(f"Cannot read {path.name}. Give a .tif, .npy, .dm3, .dm4 or .emd file.")
-    try:
-        return read[suffix](path)
-    except InputError:
-        raise
-    except Exception as error:  # The readers raise many types.
-        raise InputError(
-            f"{path.name} is not a whole {suffix} image ({type(error).__name__}: "
-            f"{str(error)[:160]}). Check that its name matches its format."
-        ) from None
+    problem = f"{path.name} is not a whole {suffix} image"
+    with refusing(problem, "Check that its name matches its format."):
+        image, scales = read[suffix](path)
+        return image, [(float(size), str(unit)) for size, unit in scales]
 
 
 def _npy(path: Path) -> tuple[np.ndarray, Scales]:
     """`stem image` writes the pixel size in a file beside the array."""
     beside = Path(f"{path}.json")
-    pixel_a = json.loads(beside.read_bytes()).get("pixel_a", ()) if beside.exists() else ()
+    pixel_a = read_json(beside, 2**24).get("pixel_a", ()) if beside.exists() else ()
     return np.load(path, mmap_mode="r"), [(size, "a") for size in pixel_a[::-1]]
 
 
@@ -120,7 +116,11 @@ def _tiff(path: Path) -> tuple[np.ndarray, Scales]:
 def _vendor(path: Path) -> tuple[np.ndarray, Scales]:
     need_extra("formats", "rsciio")
     reader = importlib.import_module(f"rsciio.{_READERS[path.suffix.lower()]}")
-    only = {"select_type": "images"} if path.suffix.lower() == ".emd" else {}
+    only = {}
+    if path.suffix.lower() == ".emd":
+        only = {"select_type": "images"}
+        with h5py.File(path) as file:
+            file.visititems(lambda _, node: check_claim(node))
     images = [
         item for item in reader.file_reader(str(path), **only) if np.squeeze(item["data"]).ndim >= 2
     ]

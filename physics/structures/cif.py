@@ -6,8 +6,10 @@ import gemmi
 import numpy as np
 
 from probegym.physics.errors import InputError
-from probegym.physics.structures.structure import Structure
+from probegym.physics.structures.structure import MAX_ATOMS, Structure
 
+MAX_OPERATIONS = 1536
+"""Those of the largest group in a cell twice as long each way."""
 _CELL_TAGS = [f"_cell_length_{axis}" for axis in "abc"]
 _ANGLE_TAGS = [f"_cell_angle_{angle}" for angle in ("alpha", "beta", "gamma")]
 
@@ -34,18 +36,24 @@ def parse_cif(text: str, name: str) -> Structure:
         for value in block.find_values(tag):
             omitted = tag.endswith("occupancy") and gemmi.cif.is_null(value)
             if np.isnan(gemmi.cif.as_number(value)) and not omitted:
-                raise InputError(f"{name}: {tag} holds {value!r}, which is not a number.")
+                raise InputError(f"{name}: {tag} holds {value!r:.40}, which is not a number.")
     if not block.find_values("_atom_site_label"):
         raise InputError(f"{name}: the atom sites have no _atom_site_label column. Add one.")
 
     crystal = gemmi.make_small_structure_from_block(block)
     cell = np.array(crystal.cell.orth.mat.tolist()).T
     cell[abs(cell) < 1e-12] = 0
+    if len(crystal.symops) > MAX_OPERATIONS:
+        raise InputError(f"{name} lists more than {MAX_OPERATIONS:,} symmetry operations.")
     operations = np.array([op.float_seitz() for op in _operations(crystal, name)])
+    if len(operations) * len(crystal.sites) > MAX_ATOMS:
+        raise InputError(f"{name}: its sites and operations make over {MAX_ATOMS:,} positions.")
     rows: list[tuple[float, ...]] = []
     for site in crystal.sites:
         if site.element.atomic_number == 0:
-            raise InputError(f"{name}: site {site.label!r} names no element. Give its type symbol.")
+            raise InputError(
+                f"{name}: site {site.label!r:.40} names no element. Give its type symbol."
+            )
         square = site.u_iso or (
             crystal.cell.calculate_u_eq(site.aniso) / (8 * np.pi**2 if as_b else 1)
             if site.aniso.nonzero()
@@ -80,9 +88,9 @@ def _operations(crystal: gemmi.SmallStructure, name: str) -> list[gemmi.Op]:
         settled = sum(entry.number == number for entry in gemmi.spacegroup_table_itb()) == 1
     if not settled or not crystal.cell.is_compatible_with_spacegroup(group, 0.1):
         raise InputError(
-            f"{name}: space group {symbol or number!r} is unknown, has several settings or does "
-            "not fit the cell, and no operations are listed. List them, or give the full symbol, "
-            "such as 'F d -3 m :2' or 'P 1 1 21/m'."
+            f"{name}: space group {symbol or number!r:.40} is unknown, has several settings or "
+            "does not fit the cell, and no operations are listed. List them, or give the full "
+            "symbol, such as 'F d -3 m :2' or 'P 1 1 21/m'."
         )
     return list(group.operations())
 

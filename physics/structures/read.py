@@ -14,6 +14,7 @@ from ase.io.extxyz import read_extxyz
 from ase.io.vasp import read_vasp
 
 from probegym.physics.errors import InputError
+from probegym.physics.reading import check_ending, check_size, refusing
 from probegym.physics.structures.cif import parse_cif
 from probegym.physics.structures.structure import MAX_ATOMS, Structure
 
@@ -47,27 +48,19 @@ def read_frames(path: str | os.PathLike[str]) -> list[Structure]:
 def _read(path: Path, split: Callable[[str], list[str]]) -> list[Structure]:
     if not path.is_file():
         raise InputError(f"There is no structure file at {path}.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path.name} is larger than the limit of 1 GiB. Cut out the region to image."
-        )
+    check_size(path, MAX_FILE_BYTES)
     kind, parse = _format(path)
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if not text.strip():
-        raise InputError(f"{path.name} is empty.")
-    try:
+        raise InputError(f"{path.name} is empty. Give a file that holds a structure.")
+    check_ending(text, path.name)
+    cure = "Check that it is whole and that its name matches its format."
+    with refusing(f"{path.name} is not a complete {kind} file in UTF-8", cure):
         frames = split(text) if kind == "XYZ" else [text]
         return [
             parse(frame, f"{path.name}, frame {index}" if frames[1:] else path.name)
             for index, frame in enumerate(frames)
         ]
-    except InputError:
-        raise
-    except Exception as error:  # The parsers raise many types, assertions among them.
-        raise InputError(
-            f"{path.name} is not a complete {kind} file in UTF-8 ({type(error).__name__}: "
-            f"{str(error)[:200]}). Check that it is whole and that its name matches its format."
-        ) from None
 
 
 def _frames(text: str) -> list[str]:
@@ -115,6 +108,9 @@ def poscar_rows(text: str, name: str) -> list[str]:
     title, *rest = text.split("\n")
     rows = [re.split("[!#]", row)[0].strip() for row in rest]
     rows = [row for row in rows if row]
+    counted = rows[4 if rows[4][0].isdecimal() else 5]
+    if not all(re.fullmatch("[0-9]{1,15}", count) for count in counted.split()):
+        raise InputError(f"{name}: the row {counted!r:.60} must count each element's atoms.")
     if rows[4][0].isdecimal():
         words = [w for w in re.split(r"[\s_,-]+", title) if re.fullmatch(r"([A-Z][a-z]?\d*)+", w)]
         symbols = list(dict.fromkeys(re.findall("[A-Z][a-z]?", "".join(words))))
@@ -128,12 +124,20 @@ def poscar_rows(text: str, name: str) -> list[str]:
     counts = [int(count) for count in rows[5].split()]
     if len(counts) != len(rows[4].split()) or sum(counts) > min(len(rows), MAX_ATOMS):
         raise InputError(
-            f"{name}: the atom counts ({rows[5]}) do not match the symbols or the rows."
+            f"{name}: the atom counts ({rows[5]:.100}) do not match the symbols or the rows."
         )
     header = 8 if rows[6][0] in "sS" else 7
     if not rows[header - 1][0].isalpha():
         raise InputError(f"{name}: a line saying Direct or Cartesian must precede the coordinates.")
-    return [title, *rows[: header + sum(counts)]]
+    places = rows[header : header + sum(counts)]
+    # ASE would take a row's only number for all three.
+    short = [row for row in (*rows[1:4], *places) if len(row.replace(",", " ").split()) < 3]
+    if short or len(places) < sum(counts):
+        raise InputError(
+            f"{name} lacks rows, or three numbers in the row {[*short, rows[-1]][0]!r:.60}. Check "
+            "that it is whole."
+        )
+    return [title, *rows[:header], *places]
 
 
 def _title_fits(words: list[str], symbols: list[str], counts: list[int]) -> bool:

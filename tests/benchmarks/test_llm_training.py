@@ -70,6 +70,7 @@ def stored(folder, *episodes):
     with open_store(folder, create=True) as store:
         setups = [
             {"task": task, "split": split, "agent": "a", "pass_fail": not task.startswith("stem")}
+            | {"seeds": [0], "settings": {}, "navigator": "a", "analyst": None, "options": {}}
             for task, split, *_ in episodes
         ]
         store.begin("", setups, [{}] * len(setups))

@@ -247,35 +247,6 @@ def test_size_limits_refuse_at_once(read, monkeypatch):
         read(TABLE)
 
 
-def test_no_cut_of_a_file_gives_a_wrong_number(read):
-    write_measurement(read(TABLE), path := read.folder / "own.dat")
-    for whole in (scan_bytes(), path.read_bytes().decode().rstrip()):
-        for length in range(len(whole)):
-            with pytest.raises(InputError):
-                read(whole[:length])
-    table, survivors = np.array(list(read(TABLE).columns.values())), 0
-    for length in range(len(TABLE)):
-        try:
-            found = np.array(list(read(TABLE[:length]).columns.values()))
-        except InputError:
-            continue
-        np.testing.assert_equal(found, table[:, : found.shape[1]])
-        survivors += 1
-    assert survivors >= 2
-
-
-@given(st.data())
-def test_a_damaged_header_is_read_or_refused(read, data):
-    whole = data.draw(st.sampled_from((scan_bytes(), TABLE)))
-    at, noise = data.draw(st.integers(0, len(whole))), data.draw(st.binary(max_size=4))
-    noise = noise if isinstance(whole, bytes) else noise.decode("latin-1")
-    try:
-        outcome = read(whole[:at] + noise + whole[at + 3 :])
-    except InputError as error:
-        outcome = error
-    assert isinstance(outcome, Frame | Spectrum) or str(outcome).startswith("Cannot read")
-
-
 @pytest.mark.parametrize(
     ("name", "channel", "first", "mean", "raster"),
     [

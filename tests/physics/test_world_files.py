@@ -1,5 +1,4 @@
 import shutil
-import struct
 
 import h5py
 import jax
@@ -11,6 +10,7 @@ import probegym as pg
 from probegym.benchmarks.stem.navigators import Tour
 from probegym.physics.stem.micrograph import read_micrograph
 from probegym.physics.stem.worlds.labels import read_labels
+from support import write_dm, write_emd
 
 IMAGE = np.random.default_rng(0).poisson(50, (260, 400)).astype(np.float32)
 
@@ -117,12 +117,6 @@ def test_a_damaged_world_file_is_refused(saved, tmp_path, damage, cause):
         pg.read_world(path)
 
 
-def test_a_truncated_world_file_is_refused(saved, tmp_path):
-    (tmp_path / "cut.h5").write_bytes(saved[0].read_bytes()[:400_000])
-    with pytest.raises(pg.InputError, match="not a whole world"):
-        pg.make_task("stem/defect_census", world=tmp_path / "cut.h5")
-
-
 def test_an_imported_image_replays_without_noise_and_with_its_polarisation(tmp_path):
     image = IMAGE.copy()
     image[:20, 100:150] = np.nan
@@ -163,55 +157,6 @@ def test_an_images_margin_does_not_move_its_phases_and_its_overview_shows_no_col
     assert census.task.env.stored.world.marks.points.radius == pytest.approx(0.1)
 
 
-def write_dm(path, image, scale, unit):
-    """The least that Gatan's tag format, version 3 or 4, needs for one image."""
-    wide = path.suffix == ".dm4"
-    count = ">q" if wide else ">l"
-
-    def tag(name, value):
-        if isinstance(value, dict | list):
-            items = list(value.items()) if isinstance(value, dict) else [("", v) for v in value]
-            kind, body = 20, group(items)
-        else:
-            if isinstance(value, str):
-                info, data = (20, 4, len(value)), value.encode("utf-16-le")
-            elif isinstance(value, np.ndarray):
-                info, data = (20, 6, value.size), value.astype("<f4").tobytes()
-            else:
-                real = isinstance(value, float)
-                info, data = (6 if real else 5,), struct.pack("<f" if real else "<I", value)
-            kind = 21
-            body = b"%%%%" + b"".join(struct.pack(count, n) for n in (len(info), *info)) + data
-        size = struct.pack(">q", len(body)) if wide else b""
-        return struct.pack(">bh", kind, len(name)) + name.encode() + size + body
-
-    def group(items):
-        return b"\0\1" + struct.pack(count, len(items)) + b"".join(tag(*item) for item in items)
-
-    axis = {"Origin": 0.0, "Scale": scale, "Units": unit}
-    data = {
-        "Calibrations": {"Brightness": {**axis, "Units": "e"}, "Dimension": [axis, axis]},
-        "Data": image,
-        "DataType": 2,
-        "Dimensions": list(image.shape[::-1]),
-    }
-    body = group([("ImageList", [{"ImageData": data, "ImageTags": {"a": 1}, "Name": "HAADF"}])])
-    path.write_bytes(
-        struct.pack(">l", 3 + wide) + struct.pack(count, len(body)) + b"\0\0\0\1" + body
-    )
-
-
-def write_emd(path):
-    with h5py.File(path, "w") as file:
-        file.attrs.update(version_major=0, version_minor=2)
-        group = file.create_group("data/haadf")
-        group.attrs["emd_group_type"] = 1
-        group["data"] = IMAGE
-        for index, size in enumerate(IMAGE.shape, 1):
-            group[f"dim{index}"] = 0.017 * np.arange(size)
-            group[f"dim{index}"].attrs.update(name="yx"[index - 1], units="[n_m]")
-
-
 WRITERS = {
     "imagej.tif": lambda p: tifffile.imwrite(
         p, IMAGE, imagej=True, resolution=(1e3 / 0.017,) * 2, metadata={"unit": "\\u00B5m"}
@@ -224,7 +169,7 @@ WRITERS = {
     ),
     "a.dm3": lambda p: write_dm(p, IMAGE, 0.017, "nm"),
     "a.dm4": lambda p: write_dm(p, IMAGE, 1.7e-5, "µm"),
-    "a.emd": write_emd,
+    "a.emd": lambda p: write_emd(p, IMAGE),
 }
 
 

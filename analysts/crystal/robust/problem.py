@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from ase.data import chemical_symbols
 
-from probegym.physics.crystal.cameras import numbers, read_cameras, read_json
+from probegym.physics.crystal.cameras import MAX_JSON_BYTES, numbers, read_cameras
 from probegym.physics.crystal.triangulation import Projections
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike
+from probegym.physics.reading import read_json
 from probegym.physics.structures.structure import HEAVIEST
 
 MAX_ATOMS = 1000
@@ -34,10 +35,10 @@ class Problem(NamedTuple):
 
 def read_problem(source: PathLike | Mapping[str, Any], complete: bool) -> Problem:
     """If `complete`, every view must list the same atoms."""
-    given = source if isinstance(source, Mapping) else read_json(Path(source))
+    given = source if isinstance(source, Mapping) else read_json(Path(source), MAX_JSON_BYTES)
     if set(given) != set(_KEYS):
         raise InputError(
-            f"The keys must be exactly {', '.join(_KEYS)}; got {', '.join(given) or 'none'}."
+            f"The keys must be exactly {', '.join(_KEYS)}; got {', '.join(given) or 'none':.200}."
         )
     cameras = read_cameras(numbers(given["cameras"], "The cameras"), 2)
     cell, views = numbers(given["lattice"], "The lattice"), given["observations"]

@@ -84,9 +84,9 @@ def _shown(name: str, value: Any) -> str:
 
 @functools.lru_cache(16)
 def _reference(text: str) -> ase.Atoms:
-    if re.search(r"(?m)^\s*\d+\s+atom types", text):
+    if re.search(r"(?m)^[ \t]*\d+\s+atom types", text):
         return read_data(text)[0].atoms()
-    if not re.search(r"(?im)^\s*_cell_length_a", text):
+    if not re.search(r"(?im)^[ \t]*_cell_length_a", text):
         return read_poscar(text)
     found = parse_cif(text, "structure")
     if (found.occupancy < 0.98).any():

@@ -26,6 +26,7 @@ from probegym.physics.compmat.decks.text import (
     unanimous,
 )
 from probegym.physics.errors import InputError
+from probegym.physics.reading import refusing
 from probegym.physics.structures.read import poscar_rows
 
 DEFAULTS: dict[str, Any] = {
@@ -94,20 +95,13 @@ def _value(tag: str, text: str) -> Any:
 def read_poscar(text: str) -> ase.Atoms:
     """With the array `free`, and in `info` the `species` in order and the length `scale_a`."""
     with reading("POSCAR"):
-        try:
-            rows = poscar_rows("\n".join(lines_of(text)), "the file")
-            selective = rows[7][0] in "sS"
-            places = [row.replace(",", " ").split() for row in rows[8 + selective :]]
-            numbers = [" ".join(map(str, leading(" ".join(row), 3))) for row in places]
-            clean = "\n".join([*rows[:7], rows[7 + selective], *numbers, ""])
-            with np.errstate(all="ignore"):
-                found = read_vasp(io.StringIO(clean))
-        except (InputError, IndexError):
-            raise
-        except Exception as error:  # ASE raises many types, assertions among them.
-            raise InputError(
-                f"it is not complete ({type(error).__name__}: {error!s:.100})."
-            ) from None
+        rows = poscar_rows("\n".join(lines_of(text)), "the file")
+        selective = rows[7][0] in "sS"
+        places = [row.replace(",", " ").split() for row in rows[8 + selective :]]
+        numbers = [" ".join(map(str, leading(" ".join(row), 3))) for row in places]
+        clean = "\n".join([*rows[:7], rows[7 + selective], *numbers, ""])
+        with refusing("it is not complete", "Correct it."), np.errstate(all="ignore"):
+            found = read_vasp(io.StringIO(clean))
         free = [leading(" ".join(row[3:]), 3, logical) for row in places] if selective else True
         atoms = crystal(found.numbers, found.cell.array, found.positions, free)
         firsts = np.cumsum([0, *map(int, rows[6].split())])[:-1]

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from probegym.physics.errors import InputError
+from probegym.physics.reading import check_size, read_dataset, refusing
 from probegym.physics.stem.measurement import MAX_PHASES, MORPHOLOGIES, FindingType
 from probegym.physics.stem.worlds.world import Rows
 from probegym.physics.stem.worlds.world_file import WORLD_SUFFIXES
@@ -63,24 +64,19 @@ def read_labels(path: str | os.PathLike[str], pixel_nm: float) -> Labels:
 
 
 def _cells(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with h5py.File(path) as file:
-            pairs = [np.squeeze(file[name][...]).astype(float) for name in ("xy_COM", "Pxy")]
+    cure = "It must hold xy_COM (pixels) and Pxy, each with two values a cell."
+    with refusing(f"{path.name} holds no cells", cure), h5py.File(path) as file:
+        pairs = [read_dataset(file[name]).squeeze().astype(float) for name in ("xy_COM", "Pxy")]
         (x, y), (p_x, p_y) = (pair if len(pair) == 2 else pair.T for pair in pairs)
         if not x.shape == p_x.shape == (len(x),):
             raise ValueError("their lengths differ")
-    except (OSError, KeyError, ValueError, TypeError) as error:
-        raise InputError(
-            f"{path.name} must hold xy_COM (pixels) and Pxy, each with two values a cell ({error})."
-        ) from None
     known = np.isfinite(x + y)
     return {"x_px": x[known], "y_px": y[known], "p_x": p_x[known], "p_y": p_y[known]}
 
 
 def _table(path: Path) -> dict[str, np.ndarray]:
     """The header is the first line that names the positions, a comment only if no other does."""
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise InputError(f"{path.name} is larger than the limit of 256 MiB.")
+    check_size(path, MAX_TABLE_BYTES)
     lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     headers = [
         (line.lstrip().startswith("#"), n) for n, line in enumerate(lines[:100], 1) if _header(line)

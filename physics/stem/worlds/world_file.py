@@ -14,6 +14,7 @@ from ase.data import atomic_numbers, chemical_symbols
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress
 from probegym.physics.files import atomic_path, check_writable
+from probegym.physics.reading import read_dataset, refusing
 from probegym.physics.stem.measurement import (
     MAX_PHASES,
     MORPHOLOGIES,
@@ -122,16 +123,12 @@ def read_world(path: str | os.PathLike[str]) -> ReplayWorld:
     path = Path(path)
     if not path.is_file():
         raise InputError(f"There is no world file at {path}.")
-    try:
-        with h5py.File(path) as file:
+    cure = "Write or fetch it again; `probegym stem import` makes one from an image."
+    with refusing(f"{path.name} is not a whole world file in HDF5", cure), h5py.File(path) as file:
+        try:
             return _read(file, path)
-    except InputError as error:
-        raise InputError(f"{path.name}: {error} Write or fetch the file again.") from None
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError) as error:
-        raise InputError(
-            f"{path.name} is not a whole world file in HDF5 ({str(error)[:160]}). "
-            "Write or fetch it again; `probegym stem import` makes one from an image."
-        ) from None
+        except InputError as error:
+            raise InputError(f"{path.name}: {error} Write or fetch the file again.") from None
 
 
 def _read(file: h5py.File, path: Path) -> ReplayWorld:
@@ -141,7 +138,7 @@ def _read(file: h5py.File, path: Path) -> ReplayWorld:
     field = _field(metadata)
     shape = field.height_px, field.width_px
     names = [f"{row}_{column}" for row, column in np.ndindex(field.grid)]
-    if surplus := set(file["tiles"]) - set(names):
+    if surplus := set(file.require_group("tiles")) - set(names):
         raise InputError(f"tile {min(surplus)} lies outside its grid_shape {field.grid}.")
     tiles = np.array([_array(file, f"tiles/{name}", (TILE_PX, TILE_PX)) for name in names], "f4")
     if (bad := ~((tiles >= -1e-3) & (tiles <= 1.001)).all(axis=(1, 2))).any():
@@ -247,8 +244,8 @@ def _rows(file: h5py.File, field: Field) -> Rows:
 
 def _array(file: h5py.File, name: str, shape: tuple[int | None, ...], default: Any = ...) -> Any:
     """A dataset of a shape, in which None is any length. Without a default it must exist."""
-    if name not in file:
-        if default is ...:
+    if not isinstance(file.get(name), h5py.Dataset):
+        if default is ... or name in file:
             raise InputError(f"it lacks /{name}.")
         return default
     found = file[name].shape
@@ -261,7 +258,7 @@ def _array(file: h5py.File, name: str, shape: tuple[int | None, ...], default: A
         or np.prod(found, dtype=float) > MAX_PIXELS
     ):
         raise InputError(f"/{name} has shape {found}, where its metadata imply {shape}.")
-    return file[name][...]
+    return read_dataset(file[name])
 
 
 def _text(value: Any) -> str:
