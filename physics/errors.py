@@ -30,12 +30,16 @@ def unknown_name(what: str, name: object, valid: Iterable[str]) -> InputError:
     return InputError(f"Unknown {what} {name!r:.200}. {hint}{cure}")
 
 
+def install_line(extra: str) -> str:
+    return f'pip install ".[{extra}]"'
+
+
 def need_extra(extra: str, *modules: str) -> None:
     """Refuse, before an optional import, unless the modules are installed."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise InputError(
-                f'This needs {module}. In probegym\'s folder, run: pip install ".[{extra}]"'
+                f"This needs {module}. In probegym's folder, run: {install_line(extra)}"
             )
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from probegym.benchmarks.crystal.controls import controls as controls
     from probegym.benchmarks.crystal.ladder import ladder as ladder
     from probegym.benchmarks.demo import demo as demo
+    from probegym.benchmarks.doctor.run import doctor as doctor
     from probegym.benchmarks.gate import Plan as Plan
     from probegym.benchmarks.gate import Probe as Probe
     from probegym.benchmarks.gate import audit as audit
@@ -192,6 +193,7 @@ _PUBLIC = {
     "benchmarks.crystal.controls": "controls",
     "benchmarks.crystal.ladder": "ladder",
     "benchmarks.demo": "demo",
+    "benchmarks.doctor.run": "doctor",
     "benchmarks.gate": "Plan Probe audit",
     "benchmarks.grid": "run",
     "benchmarks.llm.imitation": "export_episodes",

@@ -26,12 +26,16 @@ GRID: dict[str, Any] = {"gpts": [480, 480], "slice_a": 1.9525}
 _RATES = (0.1, 1, 10, 100, 1e4, 1e6)
 
 
-def abtem_worker() -> Worker | None:
+def abtem_python() -> Path | None:
     """abTEM, in the environment that `make peers` builds for it or the one the user names."""
     python = Path(
         os.environ.get("PROBEGYM_ABTEM_PYTHON") or Path(sys.prefix, "peers/abtem/bin/python")
     )
-    return Worker(_PEER, python) if python.exists() else None
+    return python if python.exists() else None
+
+
+def abtem_worker() -> Worker | None:
+    return Worker(_PEER, python) if (python := abtem_python()) else None
 
 
 def multislice(quick: bool) -> Comparison:

@@ -132,6 +132,22 @@ def audit(
 
 
 @app.command()
+def doctor(
+    only: Annotated[
+        list[str] | None, option("Check only this suite's kernels; repeatable.", "SUITE")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Show devices, versions and optional parts, and check each kernel against float64."""
+    from probegym.benchmarks.doctor.run import doctor as run
+
+    with working("Kernels") as progress:
+        report = run(only or (), progress)
+    emit(json, report.record(), report.text())
+    raise typer.Exit(not report.passed)
+
+
+@app.command()
 def speed(
     suite: Annotated[str | None, typer.Argument(help="Default: all.")] = None,
     only: Annotated[

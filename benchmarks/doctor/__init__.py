@@ -1,0 +1,1 @@
+"""What this installation has, and whether its devices compute the kernels rightly."""
