@@ -15,7 +15,7 @@ import pydantic
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress
 from probegym.physics.files import check_writable
-from probegym.physics.reading import read_json, refusing
+from probegym.physics.reading import check_version, read_json, refusing
 
 MAX_RECORD_BYTES = 2**26
 _SAVE_EVERY = 250
@@ -41,8 +41,7 @@ def read_record(folder: Path, formats: Mapping[str, int], **fields: Any) -> dict
         if record["format"] not in formats:
             wanted = " or ".join(formats)
             raise InputError(f"{folder} holds a {record['format']!s:.60}, not a {wanted}.")
-        if record["format_version"] != formats[record["format"]]:
-            raise InputError(f"{folder} was written by a newer probegym. Upgrade to read it.")
+        check_version(folder, record["format_version"], formats[record["format"]])
         for name, kind in fields.items():
             pydantic.TypeAdapter(kind).validate_python(record[name], strict=True)
     return record

@@ -17,7 +17,7 @@ from probegym.envs.task import Task, make_task, task_class
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.executor import Progress
 from probegym.physics.files import PathLike
-from probegym.physics.pairs import lowered_keys
+from probegym.physics.options import lowered_keys
 from probegym.physics.reading import read_toml
 from probegym.physics.seeds import check_seed, parse_seeds
 

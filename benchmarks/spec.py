@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from probegym.analysts.llm.model import UNRECORDED
 from probegym.benchmarks.rosters import ROSTERS
 from probegym.physics.errors import InputError
-from probegym.physics.pairs import parse_pairs
+from probegym.physics.options import parse_pairs
 
 
 class Spec(NamedTuple):

@@ -24,3 +24,15 @@ def number(name: str, value: Any) -> float:
     except (TypeError, ValueError, OverflowError):
         pass
     raise InputError(f"{name} must be a finite number; got {value!r:.60}.")
+
+
+def numbers(name: str, values: Any, kinds: str = "iuf") -> np.ndarray:
+    """Finite numbers in a regular array."""
+    try:
+        found = np.asarray(values)
+    except ValueError:
+        raise InputError(f"{name} must be an array whose rows are equally long.") from None
+    if found.dtype.kind not in kinds or not np.isfinite(found).all():
+        wanted = "finite" if "c" in kinds else "finite, real" if "f" in kinds else "whole"
+        raise InputError(f"{name} must be {wanted} numbers.")
+    return found

@@ -12,7 +12,7 @@ PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def atomic_path(target: str | os.PathLike[str]) -> Iterator[Path]:
+def atomic_path(target: PathLike) -> Iterator[Path]:
     """A scratch path that replaces `target` if, and only if, the block succeeds."""
     target = Path(target)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -27,7 +27,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "probegym")
 
 
-def check_writable(folder: str | os.PathLike[str]) -> None:
+def check_writable(folder: PathLike) -> None:
     """Refuse, before any work, a folder that could not be made or written to."""
     nearest = next(
         path for path in (Path(folder), *Path(folder).absolute().parents) if path.exists()
@@ -38,13 +38,20 @@ def check_writable(folder: str | os.PathLike[str]) -> None:
         )
 
 
-def check_picture(path: PathLike) -> None:
+def check_target(path: PathLike, *suffixes: str) -> str:
+    """The path's suffix. Refuses, before any work, another one or a place that is not writable."""
+    if (suffix := Path(path).suffix.lower()) not in suffixes or Path(path).is_dir():
+        choices = " or ".join(", ".join(suffixes).rsplit(", ", 1))
+        raise InputError(f"Cannot write {path}. Name a file that ends in {choices}.")
     check_writable(Path(path).parent)
-    if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise InputError(f"A picture's name ends in .png, .pdf or .svg; got {path}.")
+    return suffix
 
 
-def check_distinct(target: str | os.PathLike[str], *inputs: object) -> None:
+def check_picture(path: PathLike) -> None:
+    check_target(path, ".png", ".pdf", ".svg")
+
+
+def check_distinct(target: PathLike, *inputs: object) -> None:
     """Refuse to write a result over a file that it is made from."""
     for source in inputs:
         if (
@@ -63,7 +70,7 @@ def check_unshadowed(name: str, known: Container[str]) -> None:
         )
 
 
-def write_text(target: str | os.PathLike[str], text: str) -> None:
+def write_text(target: PathLike, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_path(target) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -49,6 +49,15 @@ def check_size(path: Path, most_bytes: int) -> None:
         raise InputError(f"{path} is larger than the limit of {most_bytes:,} bytes.")
 
 
+def check_version(name: object, found: Any, known: Any) -> None:
+    """Of one of our own formats."""
+    if found != known:
+        raise InputError(
+            f"{name} has format version {found!s:.40}, and this probegym reads {known}. Upgrade to "
+            "read a newer one."
+        )
+
+
 def check_depth(value: Any, name: object) -> None:
     level = [value]
     for _ in range(MAX_DEPTH):

@@ -13,7 +13,7 @@ from probegym.envs.stm.experiment import Experiment
 from probegym.envs.stm.journal import ACTIONS, DATA, EPISODE, EVENTS, REPORT
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike
-from probegym.physics.reading import parse_json, read_utf8
+from probegym.physics.reading import check_version, parse_json, read_utf8
 from probegym.physics.stm.data import Frame, Spectrum
 from probegym.physics.stm.nanonis import read_measurement
 
@@ -68,8 +68,7 @@ def read_episode(folder: PathLike) -> tuple[dict[str, Any], list[dict[str, Any]]
     head = _json(Path(folder, EPISODE))
     if not isinstance(head, dict) or head.get("format") != journal.FORMAT:
         raise InputError(f"{folder} holds no {journal.FORMAT}.")
-    if head.get("format_version") != journal.FORMAT_VERSION:
-        raise InputError(f"{folder} was written by a newer probegym. Upgrade to read it.")
+    check_version(folder, head.get("format_version"), journal.FORMAT_VERSION)
     return head, _json(Path(folder, ACTIONS), lines=True)
 
 

@@ -16,8 +16,8 @@ from probegym.oracle.compmat.submission import MAX_BYTES, Submission
 from probegym.oracle.verdict import Verdict
 from probegym.physics.confined import Confined
 from probegym.physics.errors import InputError, unknown_name
-from probegym.physics.pairs import lowered_keys
-from probegym.physics.reading import read_toml, read_utf8
+from probegym.physics.options import lowered_keys
+from probegym.physics.reading import check_version, read_toml, read_utf8
 
 CARD, REDUCED, GRADER = "task.toml", "prompt_reduced.md", "grader.py"
 FORMAT_VERSION = 1
@@ -72,8 +72,7 @@ def folder_task(home: Path, reduced: bool = False) -> FolderTask:
     card = lowered_keys(read_toml(home / CARD, MAX_BYTES))
     for key in card.keys() - {"version", "check"}:
         raise unknown_name(f"key of {CARD},", key, ("version", "check"))
-    if card.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(f"{home / CARD} is not of version {FORMAT_VERSION}. Upgrade probegym.")
+    check_version(home / CARD, card.get("version", FORMAT_VERSION), FORMAT_VERSION)
     entries = card.get("check", [])
     if not isinstance(entries, list) or not all(isinstance(own, dict) for own in entries):
         raise InputError(f"{home / CARD}: begin each check with [[check]].")

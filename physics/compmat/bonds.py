@@ -1,4 +1,4 @@
-"""Bond lists, from a structure or from rows of numbers, and the checks that their solvers share."""
+"""Bond lists, from a structure or from rows of numbers."""
 
 from typing import Any, NamedTuple
 
@@ -6,10 +6,11 @@ import ase
 import jax.numpy as jnp
 import numpy as np
 from ase.neighborlist import neighbor_list
-from jax.dtypes import canonicalize_dtype
 from numpy.typing import ArrayLike
 
 from probegym.kernels.compmat.bonds import Bonds
+from probegym.physics.checks import numbers
+from probegym.physics.compmat.precision import array
 from probegym.physics.errors import InputError
 from probegym.physics.executor import is_traced
 
@@ -118,24 +119,6 @@ def wavevectors(k: Any, bonds: Bonds) -> Any:
     if found.shape[-1:] != (axes,) or not found.size:
         raise InputError(f"k must be points of {axes} coordinates; got the shape {found.shape}.")
     return found
-
-
-def numbers(name: str, values: Any, kinds: str = "iuf") -> np.ndarray:
-    """Finite numbers in a regular array."""
-    try:
-        found = np.asarray(values)
-    except ValueError:
-        raise InputError(f"{name} must be an array whose rows are equally long.") from None
-    if found.dtype.kind not in kinds or not np.isfinite(found).all():
-        wanted = "finite" if "c" in kinds else "finite, real" if "f" in kinds else "whole"
-        raise InputError(f"{name} must be {wanted} numbers.")
-    return found
-
-
-def array(name: str, values: Any, kinds: str = "iuf") -> Any:
-    """`numbers` in the widest precision that is enabled. Traced values go unchecked."""
-    found = jnp.asarray(values) if is_traced(values) else numbers(name, values, kinds)
-    return found.astype(canonicalize_dtype(complex if jnp.iscomplexobj(found) else float))
 
 
 def _reversed(rows: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from ase.data import atomic_masses, atomic_numbers
 from scipy.interpolate import CubicSpline
 
 from probegym.kernels.compmat.potentials import SecondMomentEam, Splines, TabulatedEam
-from probegym.physics.compmat.bonds import numbers
+from probegym.physics.checks import numbers
 from probegym.physics.compmat.lammps_outputs import file_lines
 from probegym.physics.compmat.precision import precise
 from probegym.physics.errors import InputError, unknown_name

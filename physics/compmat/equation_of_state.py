@@ -6,7 +6,7 @@ from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 from scipy.constants import elementary_charge
 
-from probegym.physics.compmat.bonds import numbers
+from probegym.physics.checks import numbers
 from probegym.physics.errors import InputError
 
 EV_A3_GPA = elementary_charge * 1e21

@@ -13,9 +13,8 @@ from probegym.kernels.compmat import dielectric
 from probegym.kernels.compmat.near_field import KELVIN_PER_CM, spectral_flux
 from probegym.kernels.compmat.phonons import ForceConstants
 from probegym.physics.checks import whole
-from probegym.physics.compmat.bonds import array
 from probegym.physics.compmat.phonons import checked_lattice
-from probegym.physics.compmat.precision import over_frequencies, positive, precise
+from probegym.physics.compmat.precision import array, over_frequencies, positive, precise
 from probegym.physics.errors import InputError
 from probegym.physics.executor import is_traced
 

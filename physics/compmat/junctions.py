@@ -10,9 +10,10 @@ from probegym.kernels.compmat import transmission as kernel
 from probegym.kernels.compmat.near_field import unit_nodes
 from probegym.kernels.compmat.phonons import ForceConstants
 from probegym.kernels.compmat.transmission import Junction, Lead, Transmission
-from probegym.physics.compmat.bonds import array, bond_rows, numbers
+from probegym.physics.checks import numbers
+from probegym.physics.compmat.bonds import bond_rows
 from probegym.physics.compmat.phonons import dynamical_matrix
-from probegym.physics.compmat.precision import over_frequencies, positive, precise
+from probegym.physics.compmat.precision import array, over_frequencies, positive, precise
 from probegym.physics.errors import InputError
 from probegym.physics.executor import is_traced
 

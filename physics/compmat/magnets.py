@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array
 
 from probegym.kernels.compmat.bonds import Bonds
-from probegym.physics.compmat.bonds import Neighbours, array, bond_values, shell_bonds
+from probegym.physics.compmat.bonds import Neighbours, bond_values, shell_bonds
+from probegym.physics.compmat.precision import array
 from probegym.physics.errors import InputError
 from probegym.physics.executor import is_traced
 

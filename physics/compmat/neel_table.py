@@ -8,15 +8,14 @@ from typing import Any
 from numpy.polynomial import Polynomial
 
 from probegym.physics.compmat.monte_carlo import MEV_PER_K
-from probegym.physics.errors import InputError
+from probegym.physics.reading import check_version
 
 PATH, VERSION = Path(__file__).with_name("data") / "neel_table.json", 1
 
 
 def read_rows() -> list[dict[str, Any]]:
     table = json.loads(PATH.read_text(encoding="utf-8"))
-    if table["version"] != VERSION:
-        raise InputError(f"{PATH.name} has version {table['version']}; this reads {VERSION}.")
+    check_version(PATH.name, table["version"], VERSION)
     return list(table["rows"])
 
 

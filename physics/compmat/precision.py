@@ -1,4 +1,4 @@
-"""Running a solver in float64, and over any number of frequencies with one compiled shape."""
+"""Running a solver in float64: its inputs, and any number of frequencies in one compiled shape."""
 
 import functools
 from collections.abc import Callable
@@ -7,9 +7,10 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 
+from probegym.physics.checks import numbers
 from probegym.physics.chunks import each_line, joined, spread
-from probegym.physics.compmat.bonds import array
 from probegym.physics.errors import InputError
 from probegym.physics.executor import is_traced
 
@@ -30,6 +31,12 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
             return result
 
     return call
+
+
+def array(name: str, values: Any, kinds: str = "iuf") -> Any:
+    """`numbers` in the widest precision that is enabled. Traced values go unchecked."""
+    found = jnp.asarray(values) if is_traced(values) else numbers(name, values, kinds)
+    return found.astype(canonicalize_dtype(complex if jnp.iscomplexobj(found) else float))
 
 
 def positive(name: str, values: Any, shape: tuple[int, ...] | None = None) -> Any:

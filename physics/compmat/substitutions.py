@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import ase
 import numpy as np
 
-from probegym.physics.compmat.bonds import numbers
+from probegym.physics.checks import numbers
 from probegym.physics.crystal.crystal import Crystal
 from probegym.physics.crystal.symmetry import dataset, space_group
 from probegym.physics.errors import InputError

@@ -10,8 +10,8 @@ from probegym.kernels.compmat import tight_binding as kernel
 from probegym.kernels.compmat.bonds import Bonds
 from probegym.kernels.compmat.tight_binding import TightBinding
 from probegym.physics.checks import whole
-from probegym.physics.compmat.bonds import array, bond_values, wavevectors
-from probegym.physics.compmat.precision import precise
+from probegym.physics.compmat.bonds import bond_values, wavevectors
+from probegym.physics.compmat.precision import array, precise
 from probegym.physics.errors import InputError
 from probegym.physics.executor import chunk_jit, is_traced
 

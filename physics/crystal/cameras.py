@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from probegym.physics.errors import InputError, unknown_name
+from probegym.physics.files import PathLike
 from probegym.physics.reading import read_json
 
 SETS = {
@@ -81,7 +82,7 @@ def numbers(given: Any, what: str) -> np.ndarray:
     return array
 
 
-def _named(source: str | os.PathLike[str]) -> Any:
+def _named(source: PathLike) -> Any:
     if (name := str(source).strip().lower().replace("-", "_")) in SETS:
         return SETS[name]
     if Path(source).suffix.lower() != ".json":

@@ -11,7 +11,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from probegym.physics.errors import InputError
-from probegym.physics.files import PathLike, atomic_path
+from probegym.physics.files import PathLike, atomic_path, check_target
 from probegym.physics.structures.read import StructureLike, read_frames, read_structure
 from probegym.physics.structures.structure import Structure
 
@@ -96,7 +96,7 @@ def write_crystals(crystals: Iterable[Crystal], out: PathLike) -> None:
 
 def check_output(out: PathLike, count: int) -> str:
     """The format that a name asks for."""
-    suffix = Path(out).suffix.lower()
-    if suffix in (".xyz", ".extxyz") or (suffix, count) == (".cif", 1):
-        return "cif" if suffix == ".cif" else "extxyz"
-    raise InputError(f"Name the file .extxyz, or for one crystal .cif; got {out}.")
+    suffix = check_target(out, ".extxyz", ".xyz", ".cif")
+    if suffix == ".cif" and count != 1:
+        raise InputError(f"A CIF holds one crystal. Name the file .extxyz; got {out}.")
+    return "cif" if suffix == ".cif" else "extxyz"

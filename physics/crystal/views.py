@@ -13,7 +13,7 @@ from PIL import Image
 from probegym.physics.crystal.cameras import MAX_JSON_BYTES, CamerasLike, read_cameras
 from probegym.physics.errors import InputError
 from probegym.physics.files import PathLike, atomic_path, check_writable, write_text
-from probegym.physics.reading import read_json, refusing
+from probegym.physics.reading import check_version, read_json, refusing
 
 FORMAT, FORMAT_VERSION = "probegym/crystal-views", 1
 INDEX = "cameras.json"
@@ -69,8 +69,7 @@ def read_views(source: Views | PathLike) -> Views:
 
 def _from_folder(folder: Path) -> Views:
     index = read_json(folder / INDEX, MAX_JSON_BYTES)
-    if index.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(f"{folder / INDEX} has a newer format. Upgrade probegym to read it.")
+    check_version(folder / INDEX, index.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     cameras = read_cameras(folder / INDEX, 2)
     names = index.get("images", [f"view_{i}.png" for i in range(len(cameras))])
     if not isinstance(names, list) or not all(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -13,8 +12,8 @@ import numpy as np
 
 from probegym.kernels.poisson import MAX_RATE, poisson
 from probegym.physics.errors import InputError
-from probegym.physics.files import atomic_path, check_writable, write_text
-from probegym.physics.reading import parse_json, read_dataset, refusing
+from probegym.physics.files import PathLike, atomic_path, check_target, write_text
+from probegym.physics.reading import check_version, parse_json, read_dataset, refusing
 from probegym.physics.seeds import stream
 
 FORMAT, FORMAT_VERSION = "probegym/stem-image", 1
@@ -94,7 +93,7 @@ class StemImage:
         ]
         return "\n".join(lines)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write .npy (with a .npy.json beside it), .h5, .tif or .png."""
         write = check_output(path, self.patterns is not None)
         with atomic_path(path) as scratch:
@@ -103,15 +102,16 @@ class StemImage:
             write_text(f"{path}.json", json.dumps(self.metadata(), indent=2))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: PathLike) -> Self:
         """Read an HDF5 file written by `save`."""
         import h5py
 
         problem = f"{path} is not a whole probegym image in HDF5"
         with refusing(problem, "Give a file that `stem image` wrote."), h5py.File(path) as file:
             record = dict(parse_json(file.attrs["metadata"], f"The metadata of {path}"))
-            if (record.pop("format"), record.pop("format_version")) != (FORMAT, FORMAT_VERSION):
-                raise InputError(f"{path} was written by a newer probegym. Upgrade to read it.")
+            if record.pop("format") != FORMAT:
+                raise ValueError("it is of another format")
+            check_version(path, record.pop("format_version"), FORMAT_VERSION)
             arrays = {name: read_dataset(file[name]) if name in file else None for name in _ARRAYS}
             if np.ndim(arrays["images"]) != 4:  # type: ignore[arg-type]
                 raise ValueError("it lacks images with four axes")
@@ -138,14 +138,11 @@ def check_dose(dose_e_per_a2: float, pixel_a: Any) -> float:
     return electrons
 
 
-def check_output(path: str | os.PathLike[str], patterns: bool) -> Callable[[StemImage, Path], None]:
+def check_output(path: PathLike, patterns: bool) -> Callable[[StemImage, Path], None]:
     """The writer for a path; refuses a format that would lose data."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in _WRITERS or Path(path).is_dir():
-        raise InputError(f"Cannot write {path}. Name a file that ends in .npy, .h5, .tif or .png.")
+    suffix = check_target(path, *_WRITERS)
     if patterns and _WRITERS[suffix] is not _write_hdf5:
         raise InputError("Only HDF5 holds diffraction patterns. Name a file that ends in .h5.")
-    check_writable(Path(path).parent)
     return _WRITERS[suffix]
 
 

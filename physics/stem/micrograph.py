@@ -1,7 +1,6 @@
 """Reading a measured image and its pixel size."""
 
 import importlib
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -11,6 +10,7 @@ import numpy as np
 import tifffile
 
 from probegym.physics.errors import InputError, need_extra
+from probegym.physics.files import PathLike
 from probegym.physics.reading import check_claim, read_json, refusing
 
 MAX_SIDE_PX = 20_000
@@ -33,9 +33,7 @@ class Micrograph(NamedTuple):
     name: str
 
 
-def read_micrograph(
-    source: str | os.PathLike[str] | np.ndarray, pixel_nm: float | None = None
-) -> Micrograph:
+def read_micrograph(source: PathLike | np.ndarray, pixel_nm: float | None = None) -> Micrograph:
     """A .tif, .npy, .dm3, .dm4 or .emd file, or an array. `pixel_nm` overrides the file's."""
     scales: Scales = []
     if isinstance(source, np.ndarray):

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,7 @@ from ase.io.extxyz import read_extxyz
 from ase.io.vasp import read_vasp
 
 from probegym.physics.errors import InputError
+from probegym.physics.files import PathLike
 from probegym.physics.reading import check_ending, check_size, refusing
 from probegym.physics.structures.cif import parse_cif
 from probegym.physics.structures.structure import MAX_ATOMS, Structure
@@ -22,7 +22,7 @@ MAX_FILE_BYTES = 2**30
 _BOND_A = 2.9
 _FLUSH_A = 0.25
 
-StructureLike = Structure | ase.Atoms | str | os.PathLike[str]
+StructureLike = Structure | ase.Atoms | PathLike
 
 _TO_RMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "rms_a": lambda rms: rms,
@@ -40,7 +40,7 @@ def read_structure(source: StructureLike) -> Structure:
     return _read(Path(source), lambda text: [text])[0]
 
 
-def read_frames(path: str | os.PathLike[str]) -> list[Structure]:
+def read_frames(path: PathLike) -> list[Structure]:
     """Every structure in a file. Only XYZ can hold several."""
     return _read(Path(path), _frames)
 

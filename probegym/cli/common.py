@@ -11,7 +11,7 @@ import typer
 
 from probegym.physics.errors import InputError
 from probegym.physics.files import cache_folder
-from probegym.physics.pairs import parse_pairs
+from probegym.physics.options import parse_pairs
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 Set = Annotated[

@@ -19,7 +19,7 @@ from probegym.cli.common import (
 )
 from probegym.physics.errors import InputError
 from probegym.physics.files import check_picture
-from probegym.physics.pairs import parse_pairs
+from probegym.physics.options import parse_pairs
 
 app = suite_commands("The neutron beamline.")
 

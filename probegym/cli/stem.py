@@ -19,7 +19,7 @@ from probegym.cli.common import (
     working,
 )
 from probegym.cli.stem_image import image
-from probegym.physics.pairs import parse_pairs
+from probegym.physics.options import parse_pairs
 
 app = suite_commands("The scanning transmission electron microscope.")
 app.command()(image)

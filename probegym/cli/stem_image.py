@@ -14,7 +14,7 @@ from probegym.cli.common import (
     parse_number,
     working,
 )
-from probegym.physics.pairs import parse_pairs
+from probegym.physics.options import parse_pairs
 
 Pair = tuple[float, float] | None
 Counts = tuple[int, int] | None

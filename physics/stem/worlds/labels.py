@@ -1,7 +1,6 @@
 """Reading the labels of a measured image: a table, or per-cell polarisation in HDF5."""
 
 import csv
-import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import h5py
 import numpy as np
 
 from probegym.physics.errors import InputError
+from probegym.physics.files import PathLike
 from probegym.physics.reading import check_size, read_dataset, refusing
 from probegym.physics.stem.measurement import MAX_PHASES, MORPHOLOGIES, FindingType
 from probegym.physics.stem.worlds.world import Rows
@@ -35,7 +35,7 @@ class Labels(NamedTuple):
     phases: np.ndarray | None
 
 
-def read_labels(path: str | os.PathLike[str], pixel_nm: float) -> Labels:
+def read_labels(path: PathLike, pixel_nm: float) -> Labels:
     """Polarisation gives four phases: (p_x < 0) + 2·(p_y < 0)."""
     path = Path(path)
     if not path.is_file():

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress
-from probegym.physics.files import PathLike, check_distinct
+from probegym.physics.files import PathLike, check_distinct, check_target
 from probegym.physics.seeds import truth_stream
 from probegym.physics.stem.measurement import STRIDE_PX, TILE_PX, Field
 from probegym.physics.stem.micrograph import read_micrograph
@@ -17,7 +17,7 @@ from probegym.physics.stem.worlds.labels import Labels, read_labels
 from probegym.physics.stem.worlds.replay import MEASURED, ReplayWorld, Source, gaps_nm, marks_of
 from probegym.physics.stem.worlds.settings import WorldSettings
 from probegym.physics.stem.worlds.world import Rows, World, shrunk
-from probegym.physics.stem.worlds.world_file import check_world_path, write_world
+from probegym.physics.stem.worlds.world_file import WORLD_SUFFIXES, write_world
 
 _SAME_NM = 0.05
 
@@ -39,7 +39,7 @@ def save_world(
     **settings: Any,
 ) -> World:
     """Simulate every tile of `make_world`'s specimen, and write them with its truth."""
-    check_world_path(out)
+    check_target(out, *WORLD_SUFFIXES)
     chosen = WorldSettings(world=world, **settings)
     if chosen.stored is not None:
         raise InputError(f"{chosen.name} is a world file already. Give a name or a structure.")
@@ -65,7 +65,7 @@ def import_image(
     labels: PathLike | None = None,
 ) -> World:
     """Write a measured image as a world. NaN pixels take the median and leave `valid_region`."""
-    check_world_path(out)
+    check_target(out, *WORLD_SUFFIXES)
     check_distinct(out, labels)
     values, pixel_nm, name = read_micrograph(image, pixel_nm)
     if min(values.shape) < TILE_PX:

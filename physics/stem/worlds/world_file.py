@@ -1,7 +1,6 @@
 """STEMGym's HDF5 layout for a world."""
 
 import hashlib
-import os
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -13,8 +12,8 @@ from ase.data import atomic_numbers, chemical_symbols
 
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress
-from probegym.physics.files import atomic_path, check_writable
-from probegym.physics.reading import read_dataset, refusing
+from probegym.physics.files import PathLike, atomic_path, check_target
+from probegym.physics.reading import check_version, read_dataset, refusing
 from probegym.physics.stem.measurement import (
     MAX_PHASES,
     MORPHOLOGIES,
@@ -34,21 +33,14 @@ MAX_PIXELS = 25_000**2
 MAX_ROWS = 30_000_000
 
 
-def check_world_path(path: str | os.PathLike[str]) -> None:
-    """Refuse, before any work, a place where a world cannot be written."""
-    if Path(path).suffix.lower() not in WORLD_SUFFIXES or Path(path).is_dir():
-        raise InputError(f"Cannot write {path}. Name a file that ends in .h5.")
-    check_writable(Path(path).parent)
-
-
 def write_world(
     world: World,
-    path: str | os.PathLike[str],
+    path: PathLike,
     attributes: Mapping[str, Any],
     progress: Progress | None = None,
 ) -> None:
     """Write a world. `attributes` hold its `scenario`, `difficulty` and how it was made."""
-    check_world_path(path)
+    check_target(path, *WORLD_SUFFIXES)
     field, rows, image = world.field, world.rows(), world.image(progress)
     source = world.source if isinstance(world, ReplayWorld) else None
     shown = image[: STRIDE_PX * field.grid[0] + 4, : STRIDE_PX * field.grid[1] + 4]
@@ -118,7 +110,7 @@ def _truth(world: World, rows: Rows) -> dict[str, np.ndarray]:
     return datasets | world.extras()
 
 
-def read_world(path: str | os.PathLike[str]) -> ReplayWorld:
+def read_world(path: PathLike) -> ReplayWorld:
     """A world of ours or of STEMGym's. One that is damaged or contradicts itself is refused."""
     path = Path(path)
     if not path.is_file():
@@ -133,8 +125,7 @@ def read_world(path: str | os.PathLike[str]) -> ReplayWorld:
 
 def _read(file: h5py.File, path: Path) -> ReplayWorld:
     metadata = dict(file["metadata"].attrs)
-    if metadata.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise InputError("it was written by a newer probegym. Upgrade to read it.")
+    check_version("it", metadata.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     field = _field(metadata)
     shape = field.height_px, field.width_px
     names = [f"{row}_{column}" for row, column in np.ndindex(field.grid)]
