@@ -1,10 +1,11 @@
 """Optimisers in the unit cube for noisy values and noisy gradients. Both run under jit."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from probegym.kernels.batching import select
@@ -25,21 +26,45 @@ def ascend(linearised: Linearised, start: Place, key: Array, steps: int, rate: f
     The result is the mean place over the last quarter of the steps.
     """
 
-    def step(state: tuple[Array, Array, Array], index: Array) -> tuple[tuple[Array, ...], Array]:
-        place, mean, square = state
-        values, slopes = jax.tree.map(jnp.nan_to_num, linearised(place, fold(key, index)))
-        mean = _MOMENTUM * mean + (1 - _MOMENTUM) * slopes[0]
-        square = _MEMORY * square + (1 - _MEMORY) * slopes[0] ** 2
-        size = jnp.sqrt(square / (1 - _MEMORY ** (index + 1.0)))
-        metric = 1 / (size + 0.1 * size.mean() + 1e-12)
-        pace = rate * (1 - 0.9 * index / steps) / (1 - _MOMENTUM ** (index + 1.0))
-        moved = project(place + pace * metric * mean, place, values[1:], slopes[1:], metric)
-        moved = place + (moved - place) / jnp.maximum(jnp.abs(moved - place).max() / 0.25, 1)
-        return (moved, mean, square), moved
+    def step(state: _Ascent, index: Array) -> tuple[_Ascent, Array]:
+        state = _ascended(state, linearised(state.place, fold(key, index)), index, steps, rate)
+        return state, state.place
 
     zeros = jnp.zeros_like(start)
-    places = jax.lax.scan(step, (start, zeros, zeros), jnp.arange(steps))[1]  # type: ignore[arg-type]
+    places = jax.lax.scan(step, _Ascent(start, zeros, zeros), jnp.arange(steps))[1]
     return places[-max(steps // 4, 1) :].mean(0)
+
+
+def ascend_stepwise(
+    linearised: Linearised, start: np.ndarray, key: Array, steps: int, rate: float
+) -> np.ndarray:
+    """`ascend` from the host, for a `linearised` that is compiled already and need not be again."""
+    state, places, step = _Ascent(start, 0 * start, 0 * start), [], jax.jit(_ascended)
+    for index in range(steps):
+        state = step(state, linearised(state.place, fold(key, index)), index, steps, rate)
+        places.append(state.place)
+    return np.asarray(np.mean(places[-max(steps // 4, 1) :], 0))
+
+
+class _Ascent(NamedTuple):
+    place: Any
+    mean: Any
+    square: Any
+
+
+def _ascended(
+    state: _Ascent, found: tuple[Array, Array], index: Array, steps: int, rate: float
+) -> _Ascent:
+    place, mean, square = state
+    values, slopes = jax.tree.map(jnp.nan_to_num, found)
+    mean = _MOMENTUM * mean + (1 - _MOMENTUM) * slopes[0]
+    square = _MEMORY * square + (1 - _MEMORY) * slopes[0] ** 2
+    size = jnp.sqrt(square / (1 - _MEMORY ** (index + 1.0)))
+    metric = 1 / (size + 0.1 * size.mean() + 1e-12)
+    pace = rate * (1 - 0.9 * index / steps) / (1 - _MOMENTUM ** (index + 1.0))
+    moved = project(place + pace * metric * mean, place, values[1:], slopes[1:], metric)
+    moved = place + (moved - place) / jnp.maximum(jnp.abs(moved - place).max() / 0.25, 1)
+    return _Ascent(moved, mean, square)
 
 
 def project(wanted: Place, at: Place, margins: Array, slopes: Array, metric: Array) -> Place:

@@ -16,7 +16,7 @@ from probegym.physics.neutron import mcstas
 from probegym.physics.neutron.arithmetic import Unsupported, Value, comparison, evaluate, names_in
 from probegym.physics.neutron.beamline import Beamline
 from probegym.physics.neutron.instrument import Instrument, parameter_values
-from probegym.physics.neutron.optimisers import ascend, project
+from probegym.physics.neutron.optimisers import ascend_stepwise, project
 from probegym.physics.neutron.results import Result
 from probegym.physics.neutron.run import (
     InstrumentLike,
@@ -154,31 +154,27 @@ class Search:
             )
             return (jnp.append(found[0], _gaps(found)),) * 2
 
+        # One program serves the scan, the ascent and the polish, for any seed and number of steps.
         @jax.jit
-        def linearised(place: Any, key: Any) -> Any:
+        def linearised(place: Any, key: Any, scale: Any) -> Any:
             slopes, found = jax.jacfwd(outputs, has_aux=True)(place, key)
-            return found, slopes
+            return found, slopes.at[0].divide(scale)
 
         key, tick = stream(self.seed, "design"), progress or (lambda done, total: None)
         places = np.vstack(
             [self.start, host_stream(self.seed, "scan").random((63, len(span)))]
         ).astype(np.float32)
-        found = np.array(jax.lax.map(lambda place: outputs(place, key)[0], places))
+        found = np.array([linearised(place, key, 1.0)[0] for place in places])
         tick(1, 3)
         start, scale = places[_best(found)], float(np.nanmax(np.abs(np.append(found[:, 0], 1e-30))))
-
-        def scaled(place: Any, key: Any) -> Any:
-            found, slopes = linearised(place, key)
-            return found, slopes.at[0].divide(scale)
-
-        place = np.array(jax.jit(lambda: ascend(scaled, jnp.asarray(start), key, steps, 0.05))())
+        place = ascend_stepwise(lambda *at: linearised(*at, scale), start, key, steps, 0.05)
         self.simulations += len(places) + 3 * steps
         tick(2, 3)
         for attempt in range(6 if self.constraints else 0):
             margins = self.margins(place, self.run(place, "polish"))
             if not (margins < 0).any():
                 break
-            slopes = linearised(place, fold(key, "polish", attempt))[1][1:]
+            slopes = linearised(place, fold(key, "polish", attempt), 1.0)[1][1:]
             self.simulations += 3
             wanted = np.float32(np.where(margins < 0, 1.2 * margins, margins))
             here, slopes = jnp.asarray(place), jnp.nan_to_num(slopes)

@@ -1,11 +1,14 @@
 import sys
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import probegym as pg
 from probegym.benchmarks.neutron.agreement import CASES, beside_mcstas
 from probegym.physics.neutron import mcstas as engine
+from probegym.physics.neutron.optimisers import ascend, ascend_stepwise
 from support import ROOT, beam, part
 
 PINHOLES = beam(
@@ -37,6 +40,19 @@ def test_two_pinholes_reach_the_known_optimum(way, request, tmp_path):
     assert (a * b / 0.007**2) ** 2 == pytest.approx(1, abs=0.02 if way == "jax" else 0.25)
     assert pg.read_instrument(tmp_path / "out.instr").values() == found.values
     assert (tmp_path / "out.instr").read_text().startswith("/* mine */")
+
+
+def test_the_ascent_is_the_same_compiled_whole_or_stepped_from_the_host():
+    @jax.jit
+    def linearised(place, key):
+        """Towards (0.9, 0.9), with noise, under x + y ≤ 1."""
+        slope = 0.9 - place + 0.05 * jax.random.normal(key, (2,))
+        return jnp.stack([0, 1 - place.sum()]), jnp.stack([slope, -jnp.ones(2)])
+
+    given = linearised, np.array([0.1, 0.3], np.float32), jax.random.key(0), 60, 0.05
+    whole = jax.jit(lambda: ascend(*given))()
+    assert ascend_stepwise(*given) == pytest.approx(np.asarray(whole), abs=1e-5)
+    assert np.asarray(whole) == pytest.approx([0.5, 0.5], abs=0.1)
 
 
 def test_the_search_stays_in_bounds_and_writes_nothing_infeasible(tmp_path):
