@@ -152,12 +152,16 @@ def initial_parameters(widths: Widths, key: Array) -> Any:
 
 def networks(widths: Widths, parameters: Any) -> Networks:
     """The networks with these parameters, which may be traced."""
-    return nnx.merge(_layout(widths), jax.tree.map(jnp.asarray, parameters))
+    return nnx.merge(_layout(widths)[0], jax.tree.map(jnp.asarray, parameters))
+
+
+def parameter_shapes(widths: Widths) -> Any:
+    return nnx.to_pure_dict(_layout(widths)[1])
 
 
 @functools.cache
-def _layout(widths: Widths) -> "nnx.GraphDef[Networks]":
-    return nnx.graphdef(nnx.eval_shape(lambda: Networks(widths, nnx.Rngs(0))))
+def _layout(widths: Widths) -> Any:
+    return nnx.split(nnx.eval_shape(lambda: Networks(widths, nnx.Rngs(0))))
 
 
 def _conv(inputs: int, width: int, rngs: nnx.Rngs) -> nnx.Conv:

@@ -10,7 +10,14 @@ import jax
 import numpy as np
 
 from probegym.analysts.checkpoints import finished, read_record, restore
-from probegym.analysts.stem.networks import HIDDEN, Networks, Widths, initial_parameters, networks
+from probegym.analysts.stem.networks import (
+    HIDDEN,
+    Networks,
+    Widths,
+    initial_parameters,
+    networks,
+    parameter_shapes,
+)
 from probegym.physics.files import PathLike
 
 FORMAT, FORMAT_VERSION = "probegym/stem-analyst", 1
@@ -31,11 +38,7 @@ class Weights(eqx.Module):
 
     @classmethod
     def untrained(cls, widths: Widths, key: Any) -> "Weights":
-        familiar = {
-            "means": np.zeros((FAMILIAR, HIDDEN), np.float32),
-            "whitening": np.zeros((FAMILIAR, HIDDEN, HIDDEN), np.float32),
-        }
-        return cls(initial_parameters(widths, key), familiar, widths)
+        return cls(initial_parameters(widths, key), _nothing_familiar(), widths)
 
     def with_one_finder(self) -> "Weights":
         """Without the ensemble, and so without its measure of doubt."""
@@ -53,14 +56,20 @@ def load_weights(folder: PathLike | None = None) -> Weights:
         return _shipped()
     folder = finished(Path(folder))
     widths = Widths(**read_record(folder, {FORMAT: FORMAT_VERSION}, widths=dict)["widths"])
-    like = eqx.filter_eval_shape(Weights.untrained, widths, jax.random.key(0))
-    loaded: Weights = restore(folder, "weights", like)
+    like = Weights(parameter_shapes(widths), _nothing_familiar(), widths)
+    with jax.ensure_compile_time_eval():
+        loaded: Weights = jax.device_put(restore(folder, "weights", like))
     return loaded
 
 
 @functools.cache
 def _shipped() -> Weights:
     folder = resources.files("probegym.analysts.stem") / f"shipped/{SHIPPED}"
-    with jax.ensure_compile_time_eval():
-        weights: Weights = jax.device_put(load_weights(str(folder)))
-    return weights
+    return load_weights(str(folder))
+
+
+def _nothing_familiar() -> dict[str, Any]:
+    return {
+        "means": np.zeros((FAMILIAR, HIDDEN), np.float32),
+        "whitening": np.zeros((FAMILIAR, HIDDEN, HIDDEN), np.float32),
+    }

@@ -22,11 +22,11 @@ END
 
 
 def slab(folder: Path, cells: int, seed: int) -> None:
-    """KTaO3, 8 cells thick, with a vacancy."""
+    """KTaO3, 4 cells thick, with a vacancy."""
     places = np.array([(0, 0, 0), (1, 1, 1), (1, 1, 0), (1, 0, 1), (0, 1, 1)]) / 2
     across = max(n for n in range(1, math.isqrt(cells) + 1) if cells % n == 0)
     unit = ase.Atoms("KTaO3", scaled_positions=places, cell=[3.988] * 3, pbc=True)
-    atoms = unit * (across, cells // across, 8)
+    atoms = unit * (across, cells // across, 4)
     del atoms[seed % len(atoms)]
     atoms.write(folder / "slab.xyz")
 
