@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import pydantic
 
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Progress
-from probegym.physics.files import check_writable
+from probegym.physics.files import PathLike, check_writable
 from probegym.physics.reading import check_version, read_json, refusing
 
 MAX_RECORD_BYTES = 2**26
@@ -47,14 +48,6 @@ def read_record(folder: Path, formats: Mapping[str, int], **fields: Any) -> dict
     return record
 
 
-def check_task(folder: Path, formats: Mapping[str, int], task: str) -> None:
-    """Refuse a policy that was trained on another task."""
-    if (trained := read_record(folder, formats, setup=dict)["setup"].get("task")) != task:
-        raise InputError(
-            f"The policy in {folder} was trained on {trained!s:.60}, and fits no other."
-        )
-
-
 def restore(folder: Path, name: str, like: Any) -> Any:
     """One tree of a checkpoint, given another of the same shapes."""
     wanted = _flat(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like))
@@ -66,6 +59,21 @@ def restore(folder: Path, name: str, like: Any) -> Any:
 def finished(folder: Path) -> Path:
     """The last checkpoint of a finished run, or the folder itself if it is no run's."""
     return folder / "final" if (folder / "final").exists() else folder
+
+
+def shipped(package: str, name: str) -> Path:
+    """The folder of weights that come with probegym."""
+    return Path(str(resources.files(f"probegym.{package}")), "shipped", name)
+
+
+def trained_weights(
+    folder: PathLike, formats: Mapping[str, int], like: Any, task: str | None = None
+) -> Any:
+    """The weights of a finished run. With `task`, a policy for any other is refused."""
+    record = read_record(last := finished(Path(folder)), formats, **{"setup": dict} if task else {})
+    if task and (own := record["setup"].get("task")) != task:
+        raise InputError(f"The policy in {folder} was trained on {own!s:.60}, and fits no other.")
+    return restore(last, "weights", like)
 
 
 def to_resume(run: Path, fresh: dict[str, Any]) -> tuple[Path | None, dict[str, Any]]:

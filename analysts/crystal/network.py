@@ -1,9 +1,6 @@
 """A small convolutional network that names a crystal's symmetry from single views."""
 
-import functools
-from importlib import resources
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,7 +9,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
-from probegym.analysts.checkpoints import finished, read_record, restore
+from probegym.analysts.checkpoints import shipped, trained_weights
+from probegym.analysts.parameters import network_with, parameters_of, shapes_of
 from probegym.physics.crystal.symmetry import GROUP_SYSTEMS
 from probegym.physics.files import PathLike
 
@@ -56,12 +54,12 @@ def thumbnail(image: UInt8[Array | np.ndarray, "y x 3"]) -> UInt8[Array, "96 96 
 
 
 def initial_parameters(key: Array) -> Any:
-    return nnx.to_pure_dict(nnx.state(Network(nnx.Rngs(key))))
+    return parameters_of(Network(nnx.Rngs(key)))
 
 
 def log_chances(parameters: Any, thumbnails: Array) -> tuple[Array, Array]:
     """Of each system, [view, 7], and of each group within its system, [view, 230]."""
-    logits = nnx.merge(_graph(), parameters)(thumbnails)
+    logits = network_with(parameters, Network)(thumbnails)
     systems, groups = logits[:, :7], logits[:, 7:]
     member = np.arange(1, 8)[:, None] == GROUP_SYSTEMS[None, 1:]
     totals = jax.nn.logsumexp(groups[:, None], axis=-1, where=member[None], b=member[None])
@@ -76,12 +74,5 @@ def best_answer(systems: Float[Array, " 7"], groups: Float[Array, " 230"], answe
 
 def load_network(folder: PathLike | None = None) -> Any:
     """The shipped parameters, or those that `train_classifier` left in a folder."""
-    shipped = str(resources.files(__package__) / "shipped/v1")
-    found = finished(Path(shipped if folder is None else folder))
-    read_record(found, {FORMAT: FORMAT_VERSION})
-    return restore(found, "weights", jax.eval_shape(initial_parameters, jax.random.key(0)))
-
-
-@functools.cache
-def _graph() -> Any:
-    return nnx.graphdef(nnx.eval_shape(lambda: Network(nnx.Rngs(0))))
+    own = shipped("analysts.crystal", "v1") if folder is None else folder
+    return trained_weights(own, {FORMAT: FORMAT_VERSION}, shapes_of(Network))

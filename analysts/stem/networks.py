@@ -1,6 +1,5 @@
 """The analyst's networks, in Flax. Images are [batch, y, x, channel]."""
 
-import functools
 from typing import Annotated, Any
 
 import jax
@@ -9,6 +8,7 @@ import pydantic
 from flax import nnx
 from jaxtyping import Array
 
+from probegym.analysts.parameters import network_with, parameters_of
 from probegym.analysts.stem.view import COLUMN_TRAITS, LEVELS, PATCH_PX, TRAITS, Sketch, View
 from probegym.physics.settings import Settings
 from probegym.physics.stem.measurement import MAX_PHASES, MORPHOLOGIES
@@ -147,21 +147,12 @@ class Networks(nnx.Module):
 
 
 def initial_parameters(widths: Widths, key: Array) -> Any:
-    return nnx.to_pure_dict(nnx.state(Networks(widths, nnx.Rngs(key))))
+    return parameters_of(Networks(widths, nnx.Rngs(key)))
 
 
 def networks(widths: Widths, parameters: Any) -> Networks:
     """The networks with these parameters, which may be traced."""
-    return nnx.merge(_layout(widths)[0], jax.tree.map(jnp.asarray, parameters))
-
-
-def parameter_shapes(widths: Widths) -> Any:
-    return nnx.to_pure_dict(_layout(widths)[1])
-
-
-@functools.cache
-def _layout(widths: Widths) -> Any:
-    return nnx.split(nnx.eval_shape(lambda: Networks(widths, nnx.Rngs(0))))
+    return network_with(jax.tree.map(jnp.asarray, parameters), Networks, widths)
 
 
 def _conv(inputs: int, width: int, rngs: nnx.Rngs) -> nnx.Conv:

@@ -1,7 +1,6 @@
 """The trained analyst's weights."""
 
 import functools
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +8,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from probegym.analysts.checkpoints import finished, read_record, restore
-from probegym.analysts.stem.networks import (
-    HIDDEN,
-    Networks,
-    Widths,
-    initial_parameters,
-    networks,
-    parameter_shapes,
-)
+from probegym.analysts.checkpoints import finished, read_record, restore, shipped
+from probegym.analysts.parameters import shapes_of
+from probegym.analysts.stem.networks import HIDDEN, Networks, Widths, initial_parameters, networks
 from probegym.physics.files import PathLike
 
 FORMAT, FORMAT_VERSION = "probegym/stem-analyst", 1
@@ -56,7 +49,7 @@ def load_weights(folder: PathLike | None = None) -> Weights:
         return _shipped()
     folder = finished(Path(folder))
     widths = Widths(**read_record(folder, {FORMAT: FORMAT_VERSION}, widths=dict)["widths"])
-    like = Weights(parameter_shapes(widths), _nothing_familiar(), widths)
+    like = Weights(shapes_of(Networks, widths), _nothing_familiar(), widths)
     with jax.ensure_compile_time_eval():
         loaded: Weights = jax.device_put(restore(folder, "weights", like))
     return loaded
@@ -64,8 +57,7 @@ def load_weights(folder: PathLike | None = None) -> Weights:
 
 @functools.cache
 def _shipped() -> Weights:
-    folder = resources.files("probegym.analysts.stem") / f"shipped/{SHIPPED}"
-    return load_weights(str(folder))
+    return load_weights(shipped("analysts.stem", SHIPPED))
 
 
 def _nothing_familiar() -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """A network that tells a tip's faults from how adatoms look, and from a spectrum."""
 
 import functools
-from importlib import resources
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +9,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from probegym.analysts.checkpoints import finished, read_record, restore
+from probegym.analysts.checkpoints import shipped, trained_weights
+from probegym.analysts.parameters import network_with, parameters_of, shapes_of
 from probegym.analysts.stm import images
 from probegym.analysts.stm.atoms import find_atoms
 from probegym.analysts.stm.dispersion import conductance
@@ -73,27 +72,24 @@ class Network(nnx.Module):
 
 
 def new_weights(seed: int = 0) -> Any:
-    return nnx.to_pure_dict(nnx.state(Network(nnx.Rngs(seed))))
-
-
-@functools.cache
-def _graph() -> Any:
-    return nnx.graphdef(nnx.eval_shape(lambda: Network(nnx.Rngs(0))))
+    return parameters_of(Network(nnx.Rngs(seed)))
 
 
 @jax.jit
 def logits(weights: Any, seen: Glimpse) -> Array:
-    found: Array = nnx.merge(_graph(), weights)(seen)
-    return found
+    return network_with(weights, Network)(seen)
+
+
+def load_weights(folder: PathLike | None = None) -> Any:
+    """The shipped weights, or those that `train_tip_classifier` left in a folder."""
+    if not folder:
+        return _shipped()
+    return trained_weights(folder, {FORMAT: FORMAT_VERSION}, shapes_of(Network))
 
 
 @functools.cache
-def load_weights(folder: str = "") -> Any:
-    """What `train_tip_classifier` wrote, or else the shipped ones."""
-    shipped = resources.files("probegym.analysts.stm") / "shipped" / "tip_classifier"
-    own = finished(Path(folder or str(shipped)))
-    read_record(own, {FORMAT: FORMAT_VERSION})
-    return restore(own, "weights", jax.eval_shape(new_weights))
+def _shipped() -> Any:
+    return load_weights(shipped("analysts.stm", "tip_classifier"))
 
 
 def glimpse(look: Look, line_s: Number = LINE_S) -> Glimpse:
@@ -155,7 +151,7 @@ def diagnose(
     scan = raster.pixel_nm[0], min(raster.size_nm[0] / raster.line_time_s, FASTEST_NM_S)
     parts: tuple[Any, ...] = patch, _restless(both[0], both[-1]), jumps, slopes, np.nan_to_num(scan)
     seen = Glimpse(*(jnp.asarray(own, jnp.float32) for own in parts))
-    odds = np.asarray(jax.nn.sigmoid(logits(load_weights(str(weights or "")), seen))).tolist()
+    odds = np.asarray(jax.nn.sigmoid(logits(load_weights(weights), seen))).tolist()
     chances = dict(zip(FAULTS, odds[: 3 + (spectrum is not None)], strict=False))
     worst = max(chances, key=chances.__getitem__)
     return Diagnosis(worst if chances[worst] > 0.5 else STATES[0], chances)

@@ -1,18 +1,16 @@
 """A small network that proposes the next design from the sheet and the last feedback."""
 
-import functools
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from probegym.analysts.checkpoints import check_task, finished, restore
+from probegym.analysts import checkpoints
+from probegym.analysts.parameters import network_with, parameters_of, shapes_of
 from probegym.benchmarks.agents import Agent
 from probegym.benchmarks.neutron.searches import Simulations
 from probegym.envs.neutron.env import Feedback, NeutronEnv, Submission
@@ -24,7 +22,9 @@ _HIDDEN = 64
 
 
 class _Network(nnx.Module):
-    def __init__(self, inputs: int, knobs: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, family: Family, rngs: nnx.Rngs) -> None:
+        knobs = len(family.knobs)
+        inputs = knobs + 4 * len(family.observables) + 2
         self.first = nnx.Linear(inputs, _HIDDEN, rngs=rngs)
         self.second = nnx.Linear(_HIDDEN, _HIDDEN, rngs=rngs)
         self.last = nnx.Linear(_HIDDEN, 2 * knobs, kernel_init=nnx.initializers.zeros, rngs=rngs)
@@ -33,18 +33,8 @@ class _Network(nnx.Module):
         return self.last(nnx.silu(self.second(nnx.silu(self.first(features)))))
 
 
-def _network(family: Family, seed: int = 0) -> _Network:
-    inputs = len(family.knobs) + 4 * len(family.observables) + 2
-    return _Network(inputs, len(family.knobs), nnx.Rngs(seed))
-
-
 def new_weights(family: Family, seed: int = 0) -> Any:
-    return nnx.to_pure_dict(nnx.state(_network(family, seed)))
-
-
-@functools.cache
-def _graph(family: Family) -> Any:
-    return nnx.graphdef(nnx.eval_shape(lambda: _network(family)))
+    return parameters_of(_Network(family, nnx.Rngs(seed)))
 
 
 def proposal(family: Family, weights: Any, seen: Feedback) -> tuple[Array, Array]:
@@ -62,7 +52,7 @@ def proposal(family: Family, weights: Any, seen: Feedback) -> tuple[Array, Array
     features = jnp.concatenate(
         [2 * place - 1, jnp.tanh(wanted), *errors, flags.astype(place.dtype)]
     )
-    move, spread = nnx.merge(_graph(family), weights)(features).reshape(2, -1)
+    move, spread = network_with(weights, _Network, family)(features).reshape(2, -1)
     return place + 0.3 * move, -2.5 + 1.5 * jnp.tanh(spread + 0.3)
 
 
@@ -82,18 +72,15 @@ class Proposer(eqx.Module):
 
 def from_folder(env: NeutronEnv, folder: Path, simulations: Simulations = 10) -> Agent:
     """What `neutron train` wrote."""
-    folder = finished(folder)
-    check_task(folder, {FORMAT: FORMAT_VERSION}, f"neutron/{env.family.name}")
-    weights = restore(folder, "weights", jax.eval_shape(lambda: new_weights(env.family)))
+    like, task = shapes_of(_Network, env.family), f"neutron/{env.family.name}"
+    weights = checkpoints.trained_weights(folder, {FORMAT: FORMAT_VERSION}, like, task)
     return Agent(Proposer(env.family, weights, np.array(simulations, np.int32)))
 
 
 def shipped(env: NeutronEnv, reward: str, simulations: Simulations = 10) -> Agent:
-    folder = (
-        resources.files("probegym.benchmarks.neutron") / "shipped" / f"{env.family.name}-{reward}"
-    )
+    folder = checkpoints.shipped("benchmarks.neutron", f"{env.family.name}-{reward}")
     if not folder.is_dir():
         raise InputError(
             f"No such policy ships for {env.family.name}. Make one with `neutron train`."
         )
-    return from_folder(env, Path(str(folder)), simulations)
+    return from_folder(env, folder, simulations)

@@ -1,12 +1,11 @@
 """The agents that are checkpoints: the shipped ones, and a user's."""
 
 import functools
-from importlib import resources
 from pathlib import Path
 
 import jax
 
-from probegym.analysts.checkpoints import finished, read_record, restore
+from probegym.analysts.checkpoints import finished, read_record, restore, shipped
 from probegym.benchmarks.agents import Agent
 from probegym.benchmarks.stem import network_policy, scan_policy
 from probegym.envs.stem.env import StemEnv
@@ -31,8 +30,7 @@ def learned(env: StemEnv) -> Agent:
 
 
 def _shipped(name: str, env: StemEnv, greedy: bool = False) -> Agent:
-    folder = resources.files("probegym.benchmarks.stem") / "shipped" / name
-    return from_folder(env, Path(str(folder)), greedy)
+    return from_folder(env, shipped("benchmarks.stem", name), greedy)
 
 
 dqn, ppo, sac = (functools.partial(_shipped, name) for name in ("dqn", "ppo", "sac"))

@@ -1,8 +1,6 @@
 """Policies of the batched tasks: a fixed recipe, and a small network."""
 
-import functools
 import math
-from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +10,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
-from probegym.analysts.checkpoints import check_task, finished, restore
+from probegym.analysts.checkpoints import shipped, trained_weights
+from probegym.analysts.parameters import network_with, parameters_of, shapes_of
 from probegym.analysts.stm import tip_state
 from probegym.benchmarks.agents import Agent
 from probegym.envs.stm import manipulation
@@ -49,17 +48,12 @@ class _Network(nnx.Module):
 
 
 def new_weights(seed: int = 0) -> Any:
-    return nnx.to_pure_dict(nnx.state(_Network(nnx.Rngs(seed))))
-
-
-@functools.cache
-def _graph() -> Any:
-    return nnx.graphdef(nnx.eval_shape(lambda: _Network(nnx.Rngs(0))))
+    return parameters_of(_Network(nnx.Rngs(seed)))
 
 
 def log_likelihood(weights: Any, choice: Choice) -> Array:
     """Up to a constant."""
-    logits, mean, spread = nnx.merge(_graph(), weights)(choice.features)
+    logits, mean, spread = network_with(weights, _Network)(choice.features)
     numbers = jnp.sum(((choice.numbers - mean) * jnp.exp(-spread)) ** 2 / 2 + spread)
     return jax.nn.log_softmax(logits)[choice.kind] - numbers
 
@@ -76,7 +70,7 @@ class _Policy(eqx.Module):
         )
 
     def choose(self, features: Array, key: Array) -> Choice:
-        logits, mean, spread = nnx.merge(_graph(), self.weights)(features)
+        logits, mean, spread = network_with(self.weights, _Network)(features)
         if self.explores:
             one, other = jax.random.split(key)
             logits += jax.random.gumbel(one, logits.shape, jnp.float32)
@@ -174,14 +168,12 @@ def network(env: Any, weights: Any, explores: bool = False) -> Conditioner | Mov
 
 def from_folder(env: Any, folder: Path) -> Agent:
     """What `stm train` wrote."""
-    check_task(finished(folder), {FORMAT: FORMAT_VERSION}, f"stm/{task_of(env)}")
-    return Agent(network(env, restore(finished(folder), "weights", jax.eval_shape(new_weights))))
+    like, task = shapes_of(_Network), f"stm/{task_of(env)}"
+    return Agent(network(env, trained_weights(folder, {FORMAT: FORMAT_VERSION}, like, task)))
 
 
 def trained(env: Any) -> Agent:
-    return from_folder(
-        env, Path(str(resources.files("probegym.benchmarks.stm")), "shipped", task_of(env))
-    )
+    return from_folder(env, shipped("benchmarks.stm", task_of(env)))
 
 
 def task_of(env: Any) -> str:
