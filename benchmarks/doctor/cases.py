@@ -28,7 +28,11 @@ Jit = Callable[[Callable[..., Any]], Callable[..., Any]]
 narrow_jit: Jit = functools.partial(chunk_jit, wide=False)
 plain_jit: Jit = eqx.filter_jit
 
-_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+_UNOPTIMISED = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 if version("jaxlib") == "0.10.2":  # Its older code generator is twice as quick again.
     _UNOPTIMISED["xla_cpu_use_fusion_emitters"] = False
 

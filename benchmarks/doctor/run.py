@@ -77,9 +77,9 @@ def doctor(only: str | Sequence[str] = (), progress: Progress | None = None) -> 
             raise unknown_name("suite", name, SUITES)
     try:
         devices, host = jax.local_devices(), jax.local_devices(backend="cpu")[0]
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:  # The latter if it starts nothing at all.
         raise InputError(
-            f"JAX must start its device and the CPU. Unset JAX_PLATFORMS, or mend this: {error}"
+            f"JAX must start its device and the CPU: leave JAX_PLATFORMS unset. {error}".strip()
         ) from None
     cases, checks = [own for name in names for own in SUITES[name]], []
     for own in cases:
