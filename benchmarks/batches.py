@@ -13,8 +13,9 @@ import numpy as np
 
 from probegym.benchmarks.episodes import batch_bytes, play_batch
 from probegym.benchmarks.jobs import Item, Job, Jobs, Outcome, digest, prepare
+from probegym.physics.compiling import PROGRAMS
 from probegym.physics.devices import card_bytes
-from probegym.physics.executor import PROGRAMS, Executor
+from probegym.physics.executor import Executor
 
 _TRIAL, _MOST = 32, 4096
 """The batch whose memory is counted to size the others for a card, and the largest."""

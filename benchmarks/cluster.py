@@ -13,8 +13,9 @@ from probegym.benchmarks import batches, episodes
 from probegym.benchmarks.cells import Cell, job_of, machine_record, setup_of, with_code
 from probegym.benchmarks.jobs import Item, Job, Outcome
 from probegym.envs.task import make_task
+from probegym.physics.compiling import PROGRAMS
 from probegym.physics.errors import InputError, need_extra
-from probegym.physics.executor import PROGRAMS, Executor
+from probegym.physics.executor import Executor
 from probegym.physics.sandbox.view import hiding
 
 _AHEAD = 1000

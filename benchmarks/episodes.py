@@ -21,7 +21,7 @@ from probegym.envs import records
 from probegym.envs.core import Env, Instance, Status
 from probegym.envs.hosted import Script, Session
 from probegym.envs.rollout import run_episodes
-from probegym.physics.executor import compiled_ahead, lowered, needed_bytes
+from probegym.physics.compiling import compiled_ahead, lowered, needed_bytes
 
 
 def code_digest(job: Job) -> str:

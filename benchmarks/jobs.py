@@ -14,8 +14,8 @@ from probegym.benchmarks.agents import Agent
 from probegym.envs.core import Instance
 from probegym.envs.hosted import Script
 from probegym.envs.task import Task, make_instance
+from probegym.physics.compiling import shape_key
 from probegym.physics.errors import InputError
-from probegym.physics.executor import shape_key
 from probegym.physics.seeds import salted
 
 Item = tuple[int, int]

@@ -10,8 +10,8 @@ from probegym.envs.core import Env, Instance, Status, Timestep
 from probegym.envs.task import Task, make_instance, make_task
 from probegym.envs.tools import parse_call
 from probegym.oracle.verdict import Verdict
+from probegym.physics.compiling import join_arrays, split_arrays
 from probegym.physics.errors import InputError
-from probegym.physics.executor import join_arrays, split_arrays
 
 T = TypeVar("T")
 

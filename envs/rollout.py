@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from probegym.envs.core import Env, Instance, Status, Timestep
 from probegym.kernels.batching import any_member, select
+from probegym.physics.checks import whole
 from probegym.physics.devices import sharded, staying
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.seeds import fold
@@ -92,8 +93,8 @@ def run_episodes(
     """
     given = instances.key if keys is None else keys
     for name, value in {"parallel": parallel, "horizon": horizon}.items():
-        if value is not None and (not isinstance(value, int) or value < 1):
-            raise InputError(f"{name} must be a whole number from 1 up; got {value!r}.")
+        if value is not None:
+            whole(name, value, 1)
     if len(given) != len(instances.key_data):
         raise InputError(f"Give a key for each of {len(instances.key_data)} instances.")
     run = functools.partial(_lanes, env, policy, analyst, horizon, keep)

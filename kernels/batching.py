@@ -1,7 +1,7 @@
 """Running over batches: in groups, and without work that no member needs."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,20 @@ def map_batches(function: Callable[[Array], T], inputs: Array, batch: int) -> T:
         jax.checkpoint(function), inputs, batch_size=batch if batch > 1 else None
     )
     return stacked
+
+
+def map_lines(function: Callable[..., Any], columns: Sequence[Array], line: int) -> Array:
+    """`function(*columns)` as [..., point], for a `line` of points at a time.
+
+    The columns' first axis is the points.
+    """
+    count = len(columns[0])
+    lines = [
+        jnp.pad(own, [(0, -count % line)] + [(0, 0)] * (own.ndim - 1), "edge") for own in columns
+    ]
+    lines = [own.reshape(-1, line, *own.shape[1:]) for own in lines]
+    found = jax.lax.map(jax.checkpoint(lambda own: jnp.asarray(function(*own))), lines)
+    return jnp.moveaxis(found, 0, -2).reshape(*found.shape[1:-1], -1)[..., :count]
 
 
 def when(wanted: Bool[Array, ""], compute: Callable[[], T], otherwise: T) -> T:

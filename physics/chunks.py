@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probegym.physics.executor import Executor, chunk_jit
+from probegym.physics.compiling import chunk_jit
+from probegym.physics.executor import Executor
 
 
 def arrays(tree: Any) -> Any:
@@ -43,12 +44,14 @@ def over_points(
     return joined(spread(each_line, chunks, function, arrays(shared)), len(columns[0]))
 
 
-def in_lines(columns: tuple[np.ndarray, ...], line: int, lines: int) -> Iterator[Any]:
-    """Chunks of [lines, line, ...] in float32, each with the number of its lines in use."""
+def in_lines(
+    columns: tuple[np.ndarray, ...], line: int, lines: int, dtype: Any = "f4"
+) -> Iterator[Any]:
+    """Chunks of [lines, line, ...], each with the number of its lines in use."""
     for first in range(0, len(columns[0]), line * lines):
         count, blocks = min(line * lines, len(columns[0]) - first), []
         for column in columns:
-            block = np.zeros((line * lines, *column.shape[1:]), "f4")
+            block = np.zeros((line * lines, *column.shape[1:]), dtype)
             block[:count] = column[first : first + count]
             block[count : count + -count % line] = block[count - 1]
             blocks.append(block.reshape(lines, line, *column.shape[1:]))

@@ -52,10 +52,10 @@ def _release_compiled_code():
     """Each compiled function holds memory maps, of which Linux allows a process only 65,530."""
     import jax
 
-    from probegym.physics import executor
+    from probegym.physics import compiling
 
     yield
-    executor._slot.cache_clear()
+    compiling._slot.cache_clear()
     jax.clear_caches()
     gc.collect()
 

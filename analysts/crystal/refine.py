@@ -15,8 +15,8 @@ from scipy import sparse
 from probegym.analysts.crystal.model import Model, least_squares
 from probegym.kernels.crystal.raster import disc_cover, over
 from probegym.kernels.crystal.scene import line_px
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.crystal.render import COLOURS
-from probegym.physics.executor import chunk_jit
 
 _LUMA = np.array([0.299, 0.587, 0.114]) / 255
 """JPEG keeps this mixture at full resolution."""

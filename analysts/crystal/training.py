@@ -14,13 +14,14 @@ from jaxtyping import Array
 
 from probegym.analysts.checkpoints import restore, save_progress, to_resume
 from probegym.analysts.crystal import network
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.crystal.crystal import CrystalsLike, read_crystals
 from probegym.physics.crystal.generator import generate_balanced
 from probegym.physics.crystal.render import render_all
 from probegym.physics.crystal.symmetry import GROUP_SYSTEMS, stable_labels
 from probegym.physics.devices import sharded
 from probegym.physics.errors import InputError
-from probegym.physics.executor import Progress, chunk_jit
+from probegym.physics.executor import Progress
 from probegym.physics.files import PathLike, check_writable
 from probegym.physics.seeds import SEED_LIMIT, host_stream, stream
 from probegym.physics.settings import Settings

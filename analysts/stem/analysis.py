@@ -25,8 +25,9 @@ from probegym.analysts.stem.view import view
 from probegym.analysts.stem.weights import Weights, load_weights
 from probegym.kernels.batching import when
 from probegym.kernels.stem.filters import blur_matrix, blurred
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.errors import InputError
-from probegym.physics.executor import Executor, Progress, chunk_jit
+from probegym.physics.executor import Executor, Progress
 from probegym.physics.files import PathLike, atomic_path, write_text
 from probegym.physics.stem.measurement import MORPHOLOGIES, TILE_PX, FindingType, Frame
 from probegym.physics.stem.micrograph import Micrograph, read_micrograph

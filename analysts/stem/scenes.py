@@ -11,7 +11,7 @@ from jaxtyping import Array
 from scipy.ndimage import gaussian_filter, zoom
 
 from probegym.analysts.stem.networks import NO_PHASES
-from probegym.physics.executor import chunk_jit
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.stem.measurement import PIXEL_NM, TILE_PX, FindingType
 from probegym.physics.stem.worlds.replay import MEASURED, ReplayWorld, gaps_nm
 from probegym.physics.stem.worlds.world import Rows, World

@@ -19,8 +19,9 @@ from probegym.analysts.stem.networks import Widths, networks
 from probegym.analysts.stem.scenes import Scene, lattice_scene, strange_scene, world_scenes
 from probegym.analysts.stem.weights import FAMILIAR, FORMAT, FORMAT_VERSION, Weights, load_weights
 from probegym.kernels.batching import select
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.errors import InputError
-from probegym.physics.executor import Executor, Progress, chunk_jit
+from probegym.physics.executor import Executor, Progress
 from probegym.physics.files import PathLike, check_writable
 from probegym.physics.seeds import SEED_LIMIT, fold, host_stream, stream
 from probegym.physics.settings import Settings

@@ -20,7 +20,7 @@ import jax
 import numpy as np
 
 from probegym.oracle.verdict import Check, check, holds
-from probegym.physics.executor import chunk_jit, lowered, split_arrays
+from probegym.physics.compiling import chunk_jit, lowered, split_arrays
 
 Rng = np.random.Generator
 Jit = Callable[[Callable[..., Any]], Callable[..., Any]]

@@ -14,8 +14,8 @@ from probegym.envs.core import Instance
 from probegym.envs.neutron.env import NeutronEnv, Submission
 from probegym.envs.neutron.task import NeutronTask, family_task
 from probegym.envs.task import make_instance
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.errors import InputError
-from probegym.physics.executor import chunk_jit
 from probegym.physics.transcript import Message, parts_of
 
 _SIZES = (64, 256, 1024)

@@ -16,8 +16,8 @@ from probegym.benchmarks.neutron.gradient import RAYS, Designer, within_limits
 from probegym.benchmarks.neutron.searches import CoordinateDescent
 from probegym.envs.task import make_instance
 from probegym.oracle.neutron.ladder import Problem
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.errors import need_extra
-from probegym.physics.executor import chunk_jit
 from probegym.physics.neutron.families import FAMILIES
 from probegym.physics.seeds import fold, stream
 

@@ -13,10 +13,12 @@ from jaxtyping import Array
 from probegym.analysts.checkpoints import train_in_stretches
 from probegym.benchmarks.neutron import policy
 from probegym.envs.neutron.env import NeutronEnv, Submission
-from probegym.envs.task import make_instances, make_task
+from probegym.envs.neutron.task import family_task
+from probegym.envs.task import make_instances
 from probegym.kernels.batching import select
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.devices import sharded
-from probegym.physics.executor import Progress, chunk_jit
+from probegym.physics.executor import Progress
 from probegym.physics.files import PathLike
 from probegym.physics.neutron.families import FAMILIES
 from probegym.physics.seeds import check_seed, fold, stream
@@ -40,8 +42,7 @@ def train_designer(
     Each update grades 8 designs at each of 8 states of the policy's own episodes. `log` gives, for
     each stretch of updates, the mean reward and the share of groups whose rewards differ.
     """
-    made = make_task(f"neutron/{task.removeprefix('neutron/')}", reward=reward, steps=_TURNS)
-    assert isinstance(made.env, NeutronEnv)
+    made = family_task(task, reward=reward, steps=_TURNS)
     setup = made.record() | {"updates": updates, "seed": check_seed(seed), "instances": instances}
     head = {"format": policy.FORMAT, "format_version": policy.FORMAT_VERSION, "setup": setup}
     weights, env = policy.new_weights(made.env.family, seed), made.env

@@ -12,7 +12,7 @@ from probegym.benchmarks.neutron.gradient import RAYS, pairs
 from probegym.envs.episode import advance, env_jit, start
 from probegym.envs.neutron.env import Submission
 from probegym.envs.task import make_instances, make_task
-from probegym.physics.executor import chunk_jit
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.neutron import mcstas
 from probegym.physics.neutron.families import FAMILIES
 from probegym.physics.neutron.instr_file import read_instrument

@@ -12,7 +12,7 @@ import numpy as np
 import probegym as pg
 from probegym.benchmarks.stem.navigators import Tour
 from probegym.envs.rollout import Step, run_episodes
-from probegym.physics.executor import chunk_jit
+from probegym.physics.compiling import chunk_jit
 
 Work = Callable[[], Any]
 _TASK = "stem/defect_census"

@@ -20,7 +20,8 @@ from probegym.kernels.batching import when
 from probegym.oracle.stem.ideal import ideal_findings
 from probegym.oracle.stem.key import Key, Seen
 from probegym.oracle.stem.strict import Census
-from probegym.physics.executor import Executor, chunk_jit
+from probegym.physics.compiling import chunk_jit
+from probegym.physics.executor import Executor
 from probegym.physics.stem.measurement import TILE_PX, Findings, Observation
 from probegym.physics.stem.realism import Exposures
 from probegym.physics.stem.worlds.crystal import CrystalWorld

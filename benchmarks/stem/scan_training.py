@@ -31,8 +31,9 @@ from probegym.envs.stem.env import StemEnv
 from probegym.envs.stem.task import DefectCensus
 from probegym.envs.task import make_instances
 from probegym.oracle.stem.smooth import SUSPECT, marks_per_tile, smooth_dec_auc, soft_claims
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.errors import InputError
-from probegym.physics.executor import Executor, Progress, chunk_jit
+from probegym.physics.executor import Executor, Progress
 from probegym.physics.files import PathLike, check_writable
 from probegym.physics.seeds import SEED_LIMIT, host_stream, stream
 from probegym.physics.settings import Settings

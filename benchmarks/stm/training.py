@@ -14,6 +14,7 @@ from probegym.analysts.stm.tip_training import train_tip_classifier
 from probegym.benchmarks.stm import policies
 from probegym.envs.rollout import run_episodes
 from probegym.envs.task import make_instances, make_task
+from probegym.physics.errors import unknown_name
 from probegym.physics.executor import Progress
 from probegym.physics.files import PathLike
 from probegym.physics.seeds import check_seed, fold, stream
@@ -33,13 +34,12 @@ def train_stm(
 ) -> dict[str, Any]:
     """Train the tip classifier, or a batched task's policy, and return the run's record. A second
     call resumes it."""
-    if what.lower() == TRAINED[0]:
+    if (name := what.lower().removeprefix("stm/")) not in TRAINED:
+        raise unknown_name("network", what, TRAINED)
+    if name == TRAINED[0]:
         given = {} if updates is None else {"updates": updates}
         return train_tip_classifier(out, seed=seed, progress=progress, **given)
-    task, updates = (
-        make_task(f"stm/{what.removeprefix('stm/')}"),
-        500 if updates is None else updates,
-    )
+    task, updates = make_task(f"stm/{name}"), 500 if updates is None else updates
     policy = policies.network(task.env, policies.new_weights(check_seed(seed)), True)
     setup = task.record() | {"updates": updates, "seed": seed}
     head = {"format": policies.FORMAT, "format_version": policies.FORMAT_VERSION, "setup": setup}

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Complex, Float
 
-from probegym.kernels.batching import map_batches, settled
+from probegym.kernels.batching import map_lines, settled
 from probegym.kernels.numerics import matmul
 
 Packed = Float[Array, "n n batch"]
@@ -29,10 +29,8 @@ def chunk_size(n: int) -> int:
 def over_wavevectors(solve: Callable[[Array], Array], k: Float[Array, "*k axis"], n: int) -> Array:
     """[*k, n] from `solve`, which takes a chunk [point, axis] and gives [n, point]."""
     points = k.reshape(-1, k.shape[-1])
-    chunk = min(len(points), chunk_size(n))
-    padded = jnp.pad(points, ((0, -len(points) % chunk), (0, 0)), "edge")
-    found = map_batches(lambda own: solve(own).T, padded.reshape(-1, chunk, k.shape[-1]), 1)
-    return found.reshape(-1, n)[: len(points)].reshape(*k.shape[:-1], n)
+    found = map_lines(solve, [points], min(len(points), chunk_size(n)))
+    return found.T.reshape(*k.shape[:-1], n)
 
 
 def pack(matrices: Complex[Array, "batch n n"]) -> Packed:

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from probegym.kernels.batching import map_batches, sum_wanted
+from probegym.kernels.batching import map_batches, map_lines, sum_wanted
 from probegym.kernels.numerics import matmul
 from probegym.kernels.stm import surface_state
 from probegym.kernels.stm.junction import Window
@@ -107,11 +107,9 @@ def among_atoms(
 ) -> Float[Array, "energy point"]:
     """S of a cluster alone, in pieces that stay in a CPU's cache."""
     size = LINE if jax.default_backend() == "cpu" else 64 * LINE
-    lines = jnp.pad(points, ((0, -len(points) % size), (0, 0)), "edge").reshape(-1, size, 2)
     forms = jax.vmap(surface_state.quadratic_form, (None, 0, None, None))
     shared = surface_state.wave(band, energies_ev), forms(band, energies_ev, atoms_nm, present)
-    found = map_batches(lambda line: surface_state.at_points(*shared, atoms_nm, line), lines, 1)
-    return found.swapaxes(0, 1).reshape(len(energies_ev), -1)[:, : len(points)]
+    return map_lines(lambda line: surface_state.at_points(*shared, atoms_nm, line), [points], size)
 
 
 def _in_reach(rows: Array, points: Points) -> Bool[Array, " row"]:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probegym.oracle.neutron.ladder import Problem, Truth, climb, grading_key, specified
-from probegym.physics.executor import chunk_jit
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.neutron.family import FLOOR_EVENTS, Family, Measured
 
 TARGET_SHARE = 0.85

@@ -13,7 +13,7 @@ from jaxtyping import Array
 from probegym.kernels.neighbours import find_within
 from probegym.kernels.numerics import matmul
 from probegym.kernels.stem.render import render_stamps
-from probegym.physics.executor import chunk_jit
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.stem.measurement import TILE_PX, Findings, Frame
 from probegym.physics.stem.worlds.crystal import CrystalWorld
 

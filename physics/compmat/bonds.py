@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from probegym.kernels.compmat.bonds import Bonds
 from probegym.physics.checks import numbers
+from probegym.physics.compiling import is_traced
 from probegym.physics.compmat.precision import array
 from probegym.physics.errors import InputError
-from probegym.physics.executor import is_traced
 
 MAX_BONDS, MAX_SHELLS = 2_000_000, 100
 _SAME_A = 1e-3

@@ -12,11 +12,11 @@ from scipy.constants import elementary_charge
 
 from probegym.kernels.compmat.landau import Ferroelectric, equilibrium
 from probegym.kernels.compmat.tight_binding import TightBinding
+from probegym.physics.compiling import chunk_jit, is_traced
 from probegym.physics.compmat.bonds import make_bonds
 from probegym.physics.compmat.precision import array, precise
 from probegym.physics.compmat.tight_binding import berry_phase, tight_binding
 from probegym.physics.errors import InputError
-from probegym.physics.executor import chunk_jit, is_traced
 
 Chain = Mapping[str, Any]
 """As staged: `length_a`, `hopping_ev`, `coupling_ev_a`, and the ions' `charges` in e."""

@@ -13,10 +13,10 @@ from probegym.kernels.compmat import dielectric
 from probegym.kernels.compmat.near_field import KELVIN_PER_CM, spectral_flux
 from probegym.kernels.compmat.phonons import ForceConstants
 from probegym.physics.checks import whole
+from probegym.physics.compiling import is_traced
 from probegym.physics.compmat.phonons import checked_lattice
 from probegym.physics.compmat.precision import array, over_frequencies, positive, precise
 from probegym.physics.errors import InputError
-from probegym.physics.executor import is_traced
 
 MAX_VALUES = 2**28
 """Of modes times frequencies."""

@@ -11,11 +11,11 @@ from probegym.kernels.compmat.near_field import unit_nodes
 from probegym.kernels.compmat.phonons import ForceConstants
 from probegym.kernels.compmat.transmission import Junction, Lead, Transmission
 from probegym.physics.checks import numbers
+from probegym.physics.compiling import is_traced
 from probegym.physics.compmat.bonds import bond_rows
 from probegym.physics.compmat.phonons import dynamical_matrix
 from probegym.physics.compmat.precision import array, over_frequencies, positive, precise
 from probegym.physics.errors import InputError
-from probegym.physics.executor import is_traced
 
 MAX_WIDTH = 1024
 _layered, _conductance = jax.jit(kernel.layered), jax.jit(kernel.conductance)

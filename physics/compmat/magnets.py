@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array
 
 from probegym.kernels.compmat.bonds import Bonds
+from probegym.physics.compiling import is_traced
 from probegym.physics.compmat.bonds import Neighbours, bond_values, shell_bonds
 from probegym.physics.compmat.precision import array
 from probegym.physics.errors import InputError
-from probegym.physics.executor import is_traced
 
 NEEL_CELLS = {"sc": [[0, 1, 1], [1, 0, 1], [1, 1, 0]], "bcc": np.eye(3).tolist()}
 """The two-site magnetic cells of the cubic Néel antiferromagnets, in units of the cube's edge."""

@@ -11,10 +11,10 @@ from numpy.polynomial import Polynomial
 from probegym.kernels.compmat import heisenberg
 from probegym.kernels.compmat.bonds import Bonds
 from probegym.physics.checks import numbers
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.compmat.bonds import bond_rows
 from probegym.physics.compmat.magnets import checked_magnet
 from probegym.physics.errors import InputError
-from probegym.physics.executor import chunk_jit
 from probegym.physics.seeds import stream
 
 MEV_PER_K = 1e3 * kB

@@ -15,10 +15,10 @@ from probegym.kernels.compmat import phonons as kernel
 from probegym.kernels.compmat.bonds import Bonds
 from probegym.kernels.compmat.phonons import ForceConstants
 from probegym.physics.checks import numbers
+from probegym.physics.compiling import is_traced
 from probegym.physics.compmat.bonds import bond_rows, bond_values, make_bonds
 from probegym.physics.compmat.precision import array, positive, precise
 from probegym.physics.errors import InputError
-from probegym.physics.executor import is_traced
 from probegym.physics.padding import bucket, padded
 
 MAX_MODES = 8192

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.dtypes import canonicalize_dtype
 
+from probegym.kernels.batching import map_lines
 from probegym.physics.checks import numbers
-from probegym.physics.chunks import each_line, joined, spread
+from probegym.physics.chunks import each_line, in_lines, joined, spread
+from probegym.physics.compiling import is_traced
 from probegym.physics.errors import InputError
-from probegym.physics.executor import is_traced
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,17 +61,7 @@ def over_frequencies(
     count = len(columns[0])
     if count > MAX_FREQUENCIES:
         raise InputError(f"At most {MAX_FREQUENCIES:,} frequencies are allowed. Split them.")
-    traced, size = is_traced((shared, columns)), line * lines
-    xp: Any = jnp if traced else np
-    spare = -count % (line if traced else size)
-    padded = [xp.pad(xp.asarray(own), (0, spare), "edge").reshape(-1, line) for own in columns]
-    if traced:
-        one = jax.checkpoint(lambda own: jnp.asarray(function(*shared, *own)))
-        found = jnp.moveaxis(jax.lax.map(one, padded), 0, -2)
-        return found.reshape(*found.shape[:-2], -1)[..., :count]
-    used = -(-count // line)
-    chunks = [
-        (np.int32(min(lines, used - first)), [own[first : first + lines] for own in padded])
-        for first in range(0, used, lines)
-    ]
+    if is_traced((shared, columns)):
+        return map_lines(functools.partial(function, *shared), columns, line)
+    chunks = in_lines(columns, line, lines, np.result_type(*columns))
     return joined(spread(each_line, chunks, function, shared), count)

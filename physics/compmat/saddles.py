@@ -15,10 +15,10 @@ from probegym.kernels.compmat import saddles as kernel
 from probegym.kernels.compmat.potentials import Energy, Potential, TabulatedEam
 from probegym.kernels.compmat.saddles import EnergyFunction, Saddle
 from probegym.physics.checks import whole
+from probegym.physics.compiling import is_traced
 from probegym.physics.compmat.bonds import bond_rows, make_bonds, neighbour_bonds
 from probegym.physics.compmat.precision import array, positive, precise
 from probegym.physics.errors import InputError
-from probegym.physics.executor import is_traced
 from probegym.physics.padding import padded, rounded_up
 
 MAX_COORDINATES = 8192

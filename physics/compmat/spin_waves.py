@@ -11,11 +11,11 @@ from probegym.kernels.batching import map_batches
 from probegym.kernels.compmat.bonds import Bonds
 from probegym.kernels.compmat.hermitian import ALWAYS_WRITTEN_OUT, chunk_size, over_wavevectors
 from probegym.kernels.compmat.spin_waves import by_size, signed_energies
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.compmat.bonds import bond_rows, wavevectors
 from probegym.physics.compmat.magnets import checked_magnet
 from probegym.physics.compmat.precision import precise
 from probegym.physics.errors import InputError
-from probegym.physics.executor import chunk_jit
 
 MAX_SITES, MAX_TABLE = 512, 2**26
 

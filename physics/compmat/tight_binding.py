@@ -10,10 +10,10 @@ from probegym.kernels.compmat import tight_binding as kernel
 from probegym.kernels.compmat.bonds import Bonds
 from probegym.kernels.compmat.tight_binding import TightBinding
 from probegym.physics.checks import whole
+from probegym.physics.compiling import chunk_jit, is_traced
 from probegym.physics.compmat.bonds import bond_values, wavevectors
 from probegym.physics.compmat.precision import array, precise
 from probegym.physics.errors import InputError
-from probegym.physics.executor import chunk_jit, is_traced
 
 MAX_ORBITALS, MAX_ELEMENTS = 1024, 2**27
 """The second bounds the matrix elements and bond terms that are held at once."""

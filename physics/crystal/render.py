@@ -15,11 +15,12 @@ from jaxtyping import Array, Float, UInt8
 from probegym.kernels.crystal import blemishes
 from probegym.kernels.crystal.raster import paint, paint_bytes
 from probegym.kernels.crystal.scene import SIZE, Scene, line_px, marks
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.crystal.cameras import CamerasLike, read_cameras
 from probegym.physics.crystal.crystal import CrystalLike, CrystalsLike, read_crystal, read_crystals
 from probegym.physics.crystal.views import LARGEST_PX, SMALLEST_PX, Views
 from probegym.physics.errors import InputError
-from probegym.physics.executor import Executor, chunk_jit
+from probegym.physics.executor import Executor
 from probegym.physics.padding import bucket, padded
 from probegym.physics.seeds import check_seed, fold, stream
 from probegym.physics.settings import Settings

@@ -13,10 +13,10 @@ import jax
 import numpy as np
 
 from probegym.kernels.crystal.triangulation import SLANT, candidates
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.crystal.cameras import CamerasLike, numbers, read_cameras
 from probegym.physics.crystal.crystal import Crystal
 from probegym.physics.errors import InputError
-from probegym.physics.executor import chunk_jit
 from probegym.physics.padding import bucket
 
 MAX_PAIRS = 10**9

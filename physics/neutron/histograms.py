@@ -11,7 +11,8 @@ from jaxtyping import Array
 
 from probegym.kernels.neutron.rays import Rays
 from probegym.kernels.neutron.tally import Sums
-from probegym.physics.executor import Executor, Progress, chunk_jit
+from probegym.physics.compiling import chunk_jit
+from probegym.physics.executor import Executor, Progress
 from probegym.physics.neutron.components.monitors import Axis, Counted, Monitor
 from probegym.physics.neutron.layout import Layout, Setup
 from probegym.physics.neutron.results import Histogram, Scale

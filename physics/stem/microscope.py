@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from probegym.kernels.stem.optics import Probe, wavelength_a
+from probegym.physics.compiling import is_traced
 from probegym.physics.errors import InputError
-from probegym.physics.executor import is_traced
 from probegym.physics.settings import Settings
 
 _LIMITS = {

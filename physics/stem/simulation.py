@@ -11,9 +11,10 @@ from jaxtyping import Array, Float
 
 from probegym.kernels.stem.multislice import Readout
 from probegym.kernels.stem.optics import wavelength_a
+from probegym.physics.compiling import is_traced
 from probegym.physics.devices import sharded
 from probegym.physics.errors import InputError
-from probegym.physics.executor import Executor, Progress, is_traced
+from probegym.physics.executor import Executor, Progress
 from probegym.physics.seeds import check_seed, fold, stream
 from probegym.physics.stem.image import StemImage
 from probegym.physics.stem.microscope import Microscope, Numerics, Scan

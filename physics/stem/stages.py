@@ -18,7 +18,7 @@ from probegym.kernels.stem.multislice import Readout, Stack, Window, scan_probes
 from probegym.kernels.stem.optics import annular_detectors, probe_spectrum
 from probegym.kernels.stem.potential import Layer, slice_fields
 from probegym.kernels.stem.resample import resample
-from probegym.physics.executor import chunk_jit
+from probegym.physics.compiling import chunk_jit
 from probegym.physics.padding import bucket, rounded_up
 from probegym.physics.stem.boxes import Box
 from probegym.physics.stem.microscope import Microscope

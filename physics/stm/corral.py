@@ -11,8 +11,8 @@ from probegym.kernels.batching import map_batches
 from probegym.kernels.stm import surface_state, waves
 from probegym.kernels.stm.surface_state import Band
 from probegym.physics.chunks import arrays, each_line, in_lines, joined, over_points, spread
+from probegym.physics.compiling import chunk_jit, is_traced
 from probegym.physics.errors import InputError
-from probegym.physics.executor import chunk_jit, is_traced
 from probegym.physics.stm.area import as_cluster
 
 MAX_ATOMS, MAX_VALUES = 1024, 2**28

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import probegym as pg
-from probegym.physics.executor import chunk_jit, compiled_ahead
+from probegym.physics.compiling import chunk_jit, compiled_ahead
 
 
 def test_chunks_run_side_by_side_in_order_and_in_the_callers_precision():

@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from probegym.kernels.neighbours import SparsePoints, cell_numbers
-from probegym.physics.executor import Executor, Progress, chunk_jit
+from probegym.physics.compiling import chunk_jit
+from probegym.physics.executor import Executor, Progress
 from probegym.physics.padding import padded
 from probegym.physics.stem.measurement import STRIDE_PX, TILE_PX, Field, resized
 from probegym.physics.stem.microscope import Microscope
