@@ -93,7 +93,7 @@ FEATURES = {
             **episodes(_STEM, "random"),
         },
     ),
-    "stem/tools": Feature((10, 100), "acquisitions", tools(_STEM, "acquire", {}, budget=300)),
+    "stem/tools": Feature((4, 40), "acquisitions", tools(_STEM, "acquire", {}, budget=100)),
     "stm/show": Feature(
         (256, 810),
         "pixels a side",

@@ -74,9 +74,10 @@ def _measure(
         def timed(worker: Worker, state: str, case: dict[str, Any]) -> int:
             (out := home / f"out-{next(outs)}").mkdir()
             job, before = {"name": name, "way": way, "out": str(out), **case}, entries()
-            # A command is a process of its own, so the worker that runs it is started beforehand.
+            timing = worker.time(f"{way}, {state.lower()}", "use", 0, **job)[0]
+            # A command's own process starts within the timing.
             whole = way != "CLI" and state in _STATES[:2]
-            timings[state] = worker.time(f"{way}, {state.lower()}", "use", 0, whole, **job)[0]
+            timings[state] = worker.from_start(timing) if whole else timing
             return entries() - before
 
         first = cases(sizes[0], 0)

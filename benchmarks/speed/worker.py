@@ -8,7 +8,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -101,21 +101,19 @@ class Worker:
         seconds, _, value = self._call(job, arguments)
         return seconds, value
 
-    def time(
-        self, label: str, job: str, repeats: int = 2, whole: bool = False, **arguments: Any
-    ) -> tuple[Timing, Any]:
-        """A first call, then the best of `repeats` more. With none, the worker is taken as warm.
-
-        A `whole` timing counts from the start of the process.
-        """
+    def time(self, label: str, job: str, repeats: int = 2, **arguments: Any) -> tuple[Timing, Any]:
+        """A first call, then the best of `repeats` more. With none, the worker is taken as warm."""
         self._peaks = [0, 0]
         calls = [self._call(job, arguments) for _ in range(1 + repeats)]
         seconds, cpu_s = min(call[:2] for call in calls)
-        if whole:
-            seconds, cpu_s = time.perf_counter() - self._started, self._cpu_s(self._family())
         peak = max(self._peaks) if self._housed else self._peaks[1] or self._peaks[0]
         first_s = calls[0][0] if repeats else None
         return Timing(label, seconds, first_s, peak / 1e6, cpu_s), calls[-1][2]
+
+    def from_start(self, timing: Timing) -> Timing:
+        """A timing that has just been taken, with all since the start of the process."""
+        seconds = time.perf_counter() - self._started
+        return replace(timing, seconds=seconds, cpu_s=self._cpu_s(self._family()))
 
     def _family(self) -> list[Any]:
         with suppress(psutil.NoSuchProcess):
