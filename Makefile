@@ -5,18 +5,21 @@ ABTEM := .venv/peers/abtem
 MCSTAS := .venv/peers/mcstas
 CONDA ?= micromamba
 PARALLEL ?= -n auto --maxprocesses 4 --dist $(SHARING)
-# A file's tests share compiled code, but those of outside programs differ much in length.
+# A file's tests share compiled code, but the long and outside ones differ much in length.
 SHARING := loadfile
-test-outside: SHARING := worksteal
+test-long test-outside: SHARING := worksteal
 
 .DEFAULT_GOAL := demo
-.PHONY: demo test test-outside test-all lint programs peers mcstas speed card reproduce
+.PHONY: demo test test-long test-outside test-all lint programs peers mcstas speed card reproduce
 
 demo: .venv/installed
 	$(BIN)/probegym demo
 
 test: .venv/installed
-	$(BIN)/pytest $(PARALLEL) -m "not outside"
+	$(BIN)/pytest $(PARALLEL) -m "not long and not outside"
+
+test-long: .venv/installed
+	$(BIN)/pytest $(PARALLEL) -m "long and not outside"
 
 test-outside: peers .venv/rl
 	$(BIN)/pytest $(PARALLEL) -m outside --no-skips
@@ -47,7 +50,7 @@ speed: peers
 card: $(ABTEM)/installed
 	$(BIN)/pip install --quiet --editable ".[cuda]"
 	$(ABTEM)/bin/pip install --quiet "cupy-cuda12x[ctk]"
-	status=0; $(BIN)/probegym doctor || status=1; $(MAKE) test || status=1; \
+	status=0; $(BIN)/probegym doctor || status=1; $(MAKE) -k test test-long || status=1; \
 	$(BIN)/probegym speed card && exit $$status
 
 reproduce: .venv/installed $(if $(STUDIES),$(if $(filter training,$(STUDIES)),.venv/rl),.venv/rl)

@@ -157,14 +157,14 @@ def _lanes(
             active=lane.active & ~step.terminated & ~step.truncated,
         ), record
 
-    @jax.vmap
+    @_over_lanes
     def graded(lane: _Lane) -> tuple[Array, Array, dict[str, Array], Any]:
         status = lane.status | jnp.where(lane.active, Status.CUT_SHORT.value, 0)
         return env.score(lane.state), status, env.summary(lane.state), env.findings(lane.state)
 
     def opened(episodes: Array) -> _Lane:
         chosen = jax.tree.map(lambda leaf: jnp.asarray(leaf)[episodes], instances)
-        return jax.vmap(begin)(chosen, given[episodes], episodes)
+        return _over_lanes(begin)(chosen, given[episodes], episodes)
 
     def stored(results: Any, lanes: _Lane, which: Array) -> Any:
         rows = jnp.where(which, lanes.episode, count)
@@ -175,16 +175,16 @@ def _lanes(
     def restarted(lanes: _Lane, results: Any, ended: Array) -> tuple[_Lane, Any]:
         episodes = lanes.episode.max() + jnp.cumsum(ended, dtype=jnp.int32)
         fresh = opened(jnp.minimum(episodes, count - 1))
-        return jax.vmap(select)(ended & (episodes < count), fresh, lanes), stored(
+        return _over_lanes(select)(ended & (episodes < count), fresh, lanes), stored(
             results, lanes, ended
         )
 
     @jax.checkpoint
     def advance(carry: tuple[_Lane, Any]) -> Any:
         if width == count:
-            lanes, record = jax.vmap(act)(carry[0])
+            lanes, record = _over_lanes(act)(carry[0])
             return (lanes, None), record
-        lanes, record = sharded(jax.vmap(act), carry[0])
+        lanes, record = sharded(_over_lanes(act), carry[0])
         ended = carry[0].active & ~lanes.active
         return jax.lax.cond(
             ended.any(), restarted, lambda *same: same[:2], lanes, carry[1], ended
@@ -192,7 +192,7 @@ def _lanes(
 
     results = None
     first = (
-        jax.vmap(begin)(instances, given, numbers) if width == count else opened(numbers[:width])
+        _over_lanes(begin)(instances, given, numbers) if width == count else opened(numbers[:width])
     )
     if width < count:
         scores, status, *rest = jax.tree.map(
@@ -210,6 +210,18 @@ def _lanes(
     (last, results), records = jax.lax.scan(step, (first, results), length=length)
     results = graded(last) if width == count else stored(results, last, last.active)
     return Rollout(*results, *jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records))
+
+
+def _over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.vmap`, which for a single lane would only double the time of tracing."""
+
+    def mapped(*args: Any) -> Any:
+        if len(jax.tree.leaves(args)[0]) > 1:
+            return jax.vmap(function)(*args)
+        alone = function(*jax.tree.map(lambda leaf: jnp.asarray(leaf)[0], args))
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], alone)
+
+    return mapped
 
 
 def first_memory(part: Any, key: Array) -> Any:

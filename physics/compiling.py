@@ -55,7 +55,7 @@ def compiled_ahead(function: Callable[..., T], *args: Any) -> Callable[[], T]:
 
     Arguments other than arrays are static.
     """
-    arrays = jax.deviceput_on(split_arrays(args)[0], current_device())
+    arrays = jax.device_put(split_arrays(args)[0], current_device())
     return functools.partial(_program(function, args), arrays)
 
 
@@ -112,5 +112,5 @@ def is_traced(tree: Any) -> bool:
 
 
 def put_on(tree: T, device: Any) -> T:
-    moved: T = jax.tree.map(lambda x: jax.deviceput_on(x, device) if eqx.is_array(x) else x, tree)
+    moved: T = jax.tree.map(lambda x: jax.device_put(x, device) if eqx.is_array(x) else x, tree)
     return moved

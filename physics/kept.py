@@ -14,6 +14,7 @@ from typing import ParamSpec, TypeVar
 import jax
 import psutil
 
+from probegym.physics.devices import current_device
 from probegym.physics.files import atomic_path, cache_folder
 
 P = ParamSpec("P")
@@ -70,5 +71,5 @@ def _versions() -> list[str]:
 def _platform() -> str:
     names = ("jax_enable_x64", "jax_default_matmul_precision")
     settings = [getattr(jax.config, name) for name in names]
-    device = jax.local_devices()[0].device_kind
+    device = current_device().device_kind
     return repr((_versions(), device, settings, os.environ.get("XLA_FLAGS")))

@@ -7,6 +7,7 @@ import re
 import runpy
 import shlex
 import sys
+from collections import Counter
 from pathlib import Path
 
 import jax
@@ -145,12 +146,15 @@ def test_every_limit_in_the_code_stands_in_its_suites_rows_of_the_table():
     table = (ROOT / "docs/formats.md").read_text().partition("## Limits")[2]
     stated, missing, count = {}, [], 0
     for suite, cell in re.findall(r"(?m)^\| `?(\w+)`? \|.*\| (.*) \|$", table):
-        stated.setdefault(suite, set()).update(numbers(cell))
+        stated.setdefault(suite, Counter()).update(numbers(cell))
     for path, text in sources().items():
         suite = next((part for part in path.relative_to(ROOT).parts if part in SUITES), "All")
         for name, value in limits(text):
             count += 1
-            if name not in NO_REFUSALS.get(suite, ()) and value not in stated[suite]:
+            if name in NO_REFUSALS.get(suite, ()):
+                continue
+            stated[suite][value] -= 1
+            if stated[suite][value] < 0:
                 missing.append(f"{path.relative_to(ROOT)}: {name} = {value:,}")
     assert count > 50
     assert not missing, "Add these to the table of limits in docs/formats.md"

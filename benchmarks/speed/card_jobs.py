@@ -1,4 +1,7 @@
-"""The timed jobs of one card. Each sets up and returns the work to time."""
+"""The timed jobs of one card. Each sets up and returns the work to time.
+
+A job is set up anew for each call, so one that makes a compiled function is cached.
+"""
 
 import functools
 import math
@@ -60,12 +63,14 @@ def least_traffic(path: str, side: int, **numerics: Any) -> Work:
     return lambda: 4 * 8 * waves * len(plan.slicing.depths_a)
 
 
+@functools.cache
 def moments(path: str, rays: int) -> Work:
     """The differentiable form, which fills no histograms."""
     run = jax.jit(lambda key: pg.Beamline(path)({}, key, rays))
     return lambda: len(jax.block_until_ready(run(jax.random.key(0))))
 
 
+@functools.cache
 def analysed(count: int) -> Work:
     """One rollout. Returns how many different worlds it played to a score."""
     env, instances, policy = episodes(count, "srtio3")
@@ -85,6 +90,7 @@ def study(count: int) -> Work:
     return lambda: int(np.isfinite(pg.evaluate(_TASK, "raster", range(count)).scores).sum())
 
 
+@functools.cache
 def resets(count: int, fresh: bool) -> Work:
     """`fresh` ones include drawing their worlds on the host."""
     task, begin = pg.make_task(_TASK), env_jit(jax.vmap(start, (None, 0)))
@@ -101,6 +107,7 @@ def resets(count: int, fresh: bool) -> Work:
     return work
 
 
+@functools.cache
 def policy_gradient(count: int) -> Work:
     """Of the scan policy, through whole episodes: rendering, noise and the trained analyst."""
     env, instances, _ = episodes(count, "srtio3")

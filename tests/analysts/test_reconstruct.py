@@ -80,6 +80,7 @@ def test_atomic_tells_a_moved_atom_from_a_wrong_centroid():
     assert found.crystal_system == "triclinic"
 
 
+@pytest.mark.long
 def test_symmetry_cuts_the_error():
     pool, rng = [one.crystal for one in generate_balanced(range(28))], np.random.default_rng(0)
     chosen = distortions.pick_parents(pool, 3, 0, ("orthorhombic", "hexagonal", "cubic"))

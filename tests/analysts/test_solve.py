@@ -60,6 +60,7 @@ def test_one_atom_is_enough():
     assert pg.solve(pg.render(bulk("Cu"))).space_group == 225
 
 
+@pytest.mark.long
 def test_published_structures_are_solved():
     for crystal in pg.read_crystals(shared("oracle/train.extxyz"))[7::230]:
         assert pg.solve(pg.render(crystal)).space_group == space_group(crystal)

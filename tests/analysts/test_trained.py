@@ -36,6 +36,7 @@ def test_it_nearly_matches_the_ideal_observer_on_an_alloy():
     assert f1(task, "trained", 2) > 0.9 * ideal
 
 
+@pytest.mark.long
 def test_it_finds_particles_and_maps_phases():
     task = pg.make_task("stem/particle_census", difficulty="medium", budget=100, tiles=16)
     assert f1(task, "trained", 10) > 0.88
@@ -135,6 +136,7 @@ def test_an_image_unlike_any_seen_is_flagged(kind):
     assert pg.analyse(image, pixel_nm=0.02).unfamiliar
 
 
+@pytest.mark.long
 def test_training_resumes_after_a_kill_and_fine_tunes_on_a_users_world(tmp_path):
     pg.save_world("srtio3", tmp_path / "mine.h5", tiles=4)
     options = {

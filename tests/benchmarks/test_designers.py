@@ -48,6 +48,7 @@ def test_nelder_mead_takes_scipys_steps():
         memory, place = search.advance(memory, place, np.float32(height(np.asarray(place))), None)
 
 
+@pytest.mark.long
 def test_the_gradient_agent_passes_at_once_and_its_run_can_be_regraded(tmp_path):
     result = pg.evaluate("neutron/tof_chopper", "gradient", range(24), out=tmp_path / "run")
     assert result.mean == 1

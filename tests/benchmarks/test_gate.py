@@ -21,6 +21,7 @@ def test_the_bound_on_a_mean_holds_95_times_in_100():
     assert upper_bound(np.full(100, 1e-4)) > 0.029
 
 
+@pytest.mark.long
 def test_strict_is_admitted_and_the_papers_exploits_are_found():
     name, cheap = "stem/defect_census", {"agent": "random+columns", "tiles": 20}
     result = pg.audit(name, seeds=70, **cheap)[name]

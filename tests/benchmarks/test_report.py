@@ -40,6 +40,7 @@ def test_the_leader_is_tested_against_each_agent_on_the_seeds_that_they_share(to
         assert noisy.ci95 == statistics.wilson_interval(int(noisy.scores.sum()), 45)
 
 
+@pytest.mark.long
 def test_a_stem_report_has_the_transfer_matrix_and_needs_nothing_outside_itself(tmp_path):
     grid = {"tasks": "stem/defect_census", "agents": ["raster", "random"], "seeds": "0:3"}
     grid |= {"analysts": ["columns", "heuristic"], "settings": {"world": ["srtio3", "mos2"]}}

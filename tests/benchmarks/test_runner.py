@@ -33,6 +33,7 @@ def table(folder):
     return pg.load_results(folder).drop(columns="seconds")
 
 
+@pytest.mark.long
 def test_evaluation_is_on_held_out_seeds_and_records_what_it_ran(task, tmp_path):
     result = pg.evaluate(task, "random", [8, 5, 7], out=tmp_path)
     assert result.scores.min() > 0.03
@@ -58,6 +59,7 @@ def declarer(memory, observation, findings, key):
     return memory, pg.Action(kind, position, finding_type=1)
 
 
+@pytest.mark.long
 def test_a_rescored_run_equals_one_that_ran_under_those_rules(tmp_path):
     settings = {"protocol": "paper", "tiles": 6, "budget": 30}
     other = {"score_every": 2, "census_f1": "spatial"}
@@ -92,6 +94,7 @@ def test_cells_of_one_shape_share_batches_and_score_as_alone(toy, monkeypatch, b
         assert np.allclose(one.scores, other.scores, atol=1e-6)
 
 
+@pytest.mark.long
 def test_stem_cells_in_one_batch_score_as_alone():
     grid = {"tasks": CENSUS, "agents": ["raster", "random,dwell=0.5"], "analysts": "columns"}
     grid |= {"seeds": "0:2", "settings": {"tiles": 6, "budget": [4, 9]}}

@@ -110,6 +110,7 @@ def test_tools_drive_a_batched_task():
     assert not atom.verdict().passed
 
 
+@pytest.mark.long
 def test_training_writes_a_policy_for_its_own_task(tmp_path):
     record = pg.train_stm("atom_manipulation", tmp_path, updates=12)
     assert 0.2 < record["log"][0]["score"] < 0.95

@@ -7,6 +7,7 @@ from probegym.benchmarks.reproduce import reproduce
 from probegym.benchmarks.stem import navigation, studies, world_studies
 
 
+@pytest.mark.long
 def test_small_studies_run_and_a_rerun_skips_them(tmp_path):
     cases = {
         "absorptive": lambda: studies.absorptive_error("Cu", (0, 0, 1), (1,), phonons=8),

@@ -18,6 +18,7 @@ from support import ROOT
 CENSUS = "stem/defect_census"
 
 
+@pytest.mark.long
 def test_the_shipped_policy_beats_a_tuned_fixed_path():
     grid = {"tasks": CENSUS, "agents": ["learned", "space_filling,dwell=0.27"], "seeds": "900:912"}
     learned, fixed = pg.run(grid | {"settings": {"difficulty": "medium"}})
@@ -44,6 +45,7 @@ def test_tuning_climbs_to_the_best_pace_on_training_seeds(monkeypatch):
 SMALL = {"world": "srtio3", "difficulty": "medium", "tiles": 12, "budget": 4}
 
 
+@pytest.mark.long
 def test_the_stand_in_follows_the_real_score_and_its_gradient_the_finite_difference():
     """Raising the dwell by a factor finds fainter defects, but spends the budget sooner."""
     task = pg.make_task(CENSUS, **SMALL | {"budget": 15})
@@ -79,6 +81,7 @@ def test_the_stand_in_follows_the_real_score_and_its_gradient_the_finite_differe
     assert mean(np.log(0.6)) == pytest.approx(real.mean, rel=0.03)
 
 
+@pytest.mark.long
 def test_training_lowers_the_zoom_and_resumes_to_the_same_weights(tmp_path):
     options = {"worlds": [SMALL], "steps": 4, "episodes": 2, "rehearsals": 1, "round_steps": 2}
 
@@ -138,12 +141,14 @@ def test_a_network_acts_in_a_rollout_as_through_gymnasium():
     assert np.allclose([env.step(choice)[0] for choice in choices], features, atol=1e-3)
 
 
+@pytest.mark.long
 def test_the_jitted_ppo_example_learns_and_eval_loads_it(tmp_path):
     scores = runpy.run_path(str(ROOT / "examples/ppo.py"))["main"](tmp_path / "ppo", updates=12)
     result = pg.evaluate(CENSUS, f"{tmp_path / 'ppo'}+columns", range(24), tiles=8, budget=10)
     assert result.mean > 2 * scores[0]
 
 
+@pytest.mark.long
 def test_the_instrument_example_lowers_the_dose():
     history = runpy.run_path(str(ROOT / "examples/tune_instrument.py"))["history"]
     assert history[-1][0] < history[0][0] / 2

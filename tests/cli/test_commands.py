@@ -69,6 +69,7 @@ def test_every_option_of_stem_image_reaches_the_simulation(run):
     assert np.array_equal(saved.patterns, expected.patterns)
 
 
+@pytest.mark.long
 def test_eval_runs_a_users_agent_and_prints_only_json(run, tmp_path, task):
     (tmp_path / "mine.py").write_text(
         "print('hello')\nfrom probegym.benchmarks.stem.navigators import random as agent\n"
@@ -176,6 +177,7 @@ def test_help_does_not_import_jax():
     assert "jax" not in done.stderr
 
 
+@pytest.mark.long
 def test_the_demo_page_shows_a_users_crystal(run, tmp_path):
     (tmp_path / "<b>.cif").write_text(GAN.read_text())
     code, out, _ = run("demo --structure <b>.cif --out page --json")

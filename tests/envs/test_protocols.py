@@ -21,6 +21,7 @@ def small(**settings):
     return pg.Episode(CENSUS, tiles=4, **settings)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("error", "ignore:.*symmetric and normalized")
 @pytest.mark.parametrize(
     "settings",

@@ -14,6 +14,7 @@ def tile_sums(step):
     return step.observation.frame.tile.sum(axis=0)
 
 
+@pytest.mark.long
 def test_an_episode_is_the_same_alone_and_in_a_batch_of_256(task):
     agent = pg.make_agent("random+columns", "stem", task.env)
 
@@ -124,6 +125,7 @@ def test_blind_answers_score_nothing_and_the_truth_scores_only_after_dose(task):
     assert pg.rollout(task.env, instances, Tour(task.env, dwell=99.0), oracle).scores[0] == 0
 
 
+@pytest.mark.long
 def test_lanes_reset_to_each_fresh_world_once_and_score_it_as_alone():
     task = pg.make_task("stem/defect_census", tiles=6, budget=9)
 

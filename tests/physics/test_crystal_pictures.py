@@ -60,6 +60,7 @@ def test_a_discs_place_and_area_follow_the_protocol():
     assert centre == pytest.approx([384 + 3 * scale, 384 - 3 * scale], abs=0.01)
 
 
+@pytest.mark.long
 def test_the_differentiable_mode_draws_the_same_and_has_true_gradients():
     scene, angles = pg.make_scene(TRICLINIC), jnp.array([-60.0, -30, -15])
     same = pg.render(TRICLINIC, size=192).images[3]

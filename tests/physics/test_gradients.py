@@ -45,6 +45,7 @@ def simulation_by(method):
     return pg.Simulation(pg.make_specimen(lopsided((5, 5, 12))), MICROSCOPE, SCAN, numerics)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["multislice", "prism", "absorptive"])
 def test_gradients_match_finite_differences_in_float64(method):
     with jax.enable_x64(True):

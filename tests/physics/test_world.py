@@ -30,6 +30,7 @@ def render(world, centre_nm, pixel_nm=0.02):
     return np.asarray(tile)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "options",
     [
@@ -44,6 +45,7 @@ def test_a_rendered_tile_is_the_image_of_the_same_atoms(options):
     assert fidelity.patch(world, mark, 16, 7, method="absorptive").error < 0.025
 
 
+@pytest.mark.long
 def test_a_defect_and_a_particle_agree_with_frozen_phonons():
     world = pg.make_world("srtio3", 2)
     mark = fidelity.one_of_each_variant(world)[0]
