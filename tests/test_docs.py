@@ -89,9 +89,9 @@ def test_a_pages_examples_run(page, reader):
 def test_the_readmes_gradient_is_the_one_that_it_states(reader):
     (names,) = [step() for _, step in steps(PAGES[0])]
     both = jax.jit(jax.value_and_grad(names["signal_to_noise"]))
-    value, slope = both(1.0)
+    value, slope = map(float, both(1.0))
     assert [value, slope] == pytest.approx([8.65, 4.7], abs=0.05)
-    assert slope == pytest.approx((both(1.05)[0] - both(0.95)[0]) / 0.1, rel=0.03)
+    assert slope == pytest.approx(float(both(1.05)[0] - both(0.95)[0]) / 0.1, rel=0.03)
 
 
 def anchors(page):
