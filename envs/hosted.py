@@ -183,6 +183,8 @@ class HostedEnv(eqx.Module):
 
 
 class HostedTask(Task):
+    """A task that runs on the host as a `Session`, since its replies have free shapes."""
+
     env: Any
     """A `HostedEnv`."""
 

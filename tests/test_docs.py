@@ -176,8 +176,5 @@ def test_defocus_and_occupancy_are_recovered():
 def test_type_checkers_see_every_public_name():
     declared = re.findall(r"\b(\w+) as \1\b", (ROOT / "probegym/__init__.py").read_text())
     assert sorted(declared) == probegym.__all__
-    assert all(
-        getattr(probegym, name).__doc__
-        for name in declared
-        if name not in ("rollout", "FindingType")
-    )
+    bare = {name for name in declared if not getattr(probegym, name).__doc__}
+    assert bare - {"rollout", "FindingType"} == set()

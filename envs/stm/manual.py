@@ -24,6 +24,7 @@ atoms too."""
 
 
 def briefing(name: str) -> dict[str, str]:
+    """What an agent is told of a scenario: its title, objective, rules and the manual."""
     own = scenario(name)
     objective = " ".join(own.objective.split())
     return {"title": own.title, "objective": objective, "rules": rule_card(name), "manual": MANUAL}
