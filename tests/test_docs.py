@@ -80,12 +80,14 @@ def reader(tmp_path, monkeypatch):
         del KINDS[name]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("page", PAGES[1:], ids=lambda page: page.name)
 def test_a_pages_examples_run(page, reader):
     for _, step in steps(page):
         step()
 
 
+@pytest.mark.long
 def test_the_readmes_gradient_is_the_one_that_it_states(reader):
     (names,) = [step() for _, step in steps(PAGES[0])]
     both = jax.jit(jax.value_and_grad(names["signal_to_noise"]))
@@ -160,12 +162,14 @@ def test_every_limit_in_the_code_stands_in_its_suites_rows_of_the_table():
     assert not missing, "Add these to the table of limits in docs/formats.md"
 
 
+@pytest.mark.long
 def test_the_readmes_picture_can_be_made_again(tmp_path):
     runpy.run_path(str(ROOT / "examples/suites.py"))["main"](tmp_path / "suites.png")
     made, kept = (path / "suites.png" for path in (tmp_path, ROOT / "docs"))
     assert math.isclose(made.stat().st_size, kept.stat().st_size, rel_tol=0.2)
 
 
+@pytest.mark.long
 def test_defocus_and_occupancy_are_recovered():
     example = runpy.run_path(str(ROOT / "examples/recover_defocus.py"))
     assert (abs(example["estimate"] - example["TRUTH"]) < 3 * example["error"]).all()

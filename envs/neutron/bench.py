@@ -41,9 +41,7 @@ class _Env(HostedEnv):
     @property
     def family(self) -> NoReturn:
         """What the suite's other agents are built from."""
-        raise InputError(
-            f"That agent plays a family, and not {self.task}. See docs/neutron.md."
-        )
+        raise InputError(f"That agent plays a family, and not {self.task}. See docs/neutron.md.")
 
 
 class _OnMcStas(HostedTask):
