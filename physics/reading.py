@@ -53,7 +53,7 @@ def check_version(name: object, found: Any, known: Any) -> None:
     """Of one of our own formats."""
     if found != known:
         raise InputError(
-            f"{name} has format version {found!s:.40}, and this probegym reads {known}. Upgrade to "
+            f"{name} has format version {found!r:.40}, and this probegym reads {known}. Upgrade to "
             "read a newer one."
         )
 
@@ -75,7 +75,7 @@ def read_utf8(path: Path, most_bytes: int) -> str:
 
 
 def parse_json(text: str | bytes, name: object) -> Any:
-    with refusing(f"{name} is not JSON", "Check that it is whole."):
+    with refusing(f"{name} is not JSON", "Correct it, or copy it again."):
         found = json.loads(text)
     check_depth(found, name)
     return found

@@ -26,6 +26,8 @@ class Settings(pydantic.BaseModel):
                 raise InputError(f"{name} = {value}: it is not a setting of true or false.")
         try:
             super().__init__(**values)
+        except OSError as error:
+            raise InputError(f"A setting names a file that cannot be read: {error}.") from None
         except pydantic.ValidationError as error:
             first = error.errors()[0]
             message = first["msg"].removeprefix("Value error, ").rstrip(".")

@@ -36,7 +36,7 @@ def read_lammps_dump(text: str, elements: Sequence[str] = ()) -> list[ase.Atoms]
     if not counts or [int(own) for own in counts] != [rows.count("\n") for _, rows in columns]:
         raise InputError("This is no LAMMPS text dump, or a frame lacks atoms. Is it cut short?")
     if not ended:
-        raise InputError("The dump's last line is not ended, so its last number may be cut short.")
+        raise InputError("The dump may be cut short in its last number. If not, end the line.")
     if any("id" not in names.split() for names, _ in columns):
         raise InputError("The dump has no id column, so its rows cannot be told apart. Add one.")
     if (units := re.search(r"^ITEM: UNITS\n(?!metal)(\w+)", text, re.M)) is not None:

@@ -11,7 +11,7 @@ import tifffile
 
 from probegym.physics.errors import InputError, need_extra
 from probegym.physics.files import PathLike
-from probegym.physics.reading import check_claim, read_json, refusing
+from probegym.physics.reading import MAX_INFLATION, check_claim, read_json, refusing
 
 MAX_SIDE_PX = 20_000
 PIXEL_RANGE_NM = (0.0005, 1.0)
@@ -55,7 +55,7 @@ def read_micrograph(source: PathLike | np.ndarray, pixel_nm: float | None = None
     low, high = PIXEL_RANGE_NM
     if pixel_nm is None:
         sizes = [size * _NM.get(unit.strip().casefold(), np.nan) for size, unit in scales]
-        if not sizes or not all(low <= size <= high for size in sizes):
+        if len(sizes) != 2 or not all(low <= size <= high for size in sizes):
             raise InputError(
                 f"{name} states no pixel size between {low:g} and {high:g} nm. Give --pixel-nm."
             )
@@ -95,6 +95,9 @@ def _tiff(path: Path) -> tuple[np.ndarray, Scales]:
         page: Any = file.pages.first
         if max(page.shape) > MAX_SIDE_PX or file.series[0].size > 4 * MAX_SIDE_PX**2:
             raise InputError(f"{path.name} is larger than {MAX_SIDE_PX:,} pixels a side. Crop it.")
+        size = path.stat().st_size
+        if sum(page.databytecounts) > size or file.series[0].nbytes > MAX_INFLATION * size:
+            raise ValueError("it claims more than it holds")
         tags, image = page.tags, file.asarray()
         if file.ome_metadata:
             pixels: Any = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
@@ -111,6 +114,13 @@ def _tiff(path: Path) -> tuple[np.ndarray, Scales]:
         return image, [(1 / (dots or np.nan), unit) for dots in page.resolution[::-1]]
 
 
+def _check_node(name: str, node: Any) -> None:
+    check_claim(node)
+    # The parser of units takes quadratic time.
+    if len(str(node.attrs.get("units"))) > 200:
+        raise ValueError(f"{name} has no plain unit")
+
+
 def _vendor(path: Path) -> tuple[np.ndarray, Scales]:
     need_extra("formats", "rsciio")
     reader = importlib.import_module(f"rsciio.{_READERS[path.suffix.lower()]}")
@@ -118,7 +128,7 @@ def _vendor(path: Path) -> tuple[np.ndarray, Scales]:
     if path.suffix.lower() == ".emd":
         only = {"select_type": "images"}
         with h5py.File(path) as file:
-            file.visititems(lambda _, node: check_claim(node))
+            file.visititems(_check_node)
     images = [
         item for item in reader.file_reader(str(path), **only) if np.squeeze(item["data"]).ndim >= 2
     ]
