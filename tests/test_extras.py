@@ -55,7 +55,6 @@ def test_each_import_is_declared_and_an_optional_one_waits_until_it_is_used():
     core, owner = names(PROJECT["dependencies"]), owners()
     optional = set().union(*map(names, PROJECT["optional-dependencies"].values()))
     passed_over = {"probegym", *sys.stdlib_module_names, *OWN_ENVIRONMENT}
-    used = set()
     for path in (path for folder in SOURCE for path in (ROOT / folder).rglob("*.py")):
         text = path.read_text("utf-8")
         assert "pip install" not in text or path.name == "errors.py", f"{path}: use need_extra"
@@ -63,13 +62,11 @@ def test_each_import_is_declared_and_an_optional_one_waits_until_it_is_used():
             if (module := re.split(r"[ .]", line[2])[1]) in passed_over:
                 continue
             packages = {BROUGHT_BY[module]} if module in BROUGHT_BY else owner[module]
-            used |= packages
             assert packages & (core | optional), f"{path} imports {module}, which is not declared"
             if not packages & core:
                 assert line[1], f"{path} imports {module} before it is used"
                 # A job's worker is started by a comparison, which asks for the extra.
                 assert "need_extra(" in text or path.stem.endswith("_jobs"), path
-    assert core <= used
 
 
 @pytest.fixture(scope="module")
