@@ -50,8 +50,8 @@ speed: peers
 card: $(ABTEM)/installed
 	$(BIN)/pip install --quiet --editable ".[cuda]"
 	$(ABTEM)/bin/pip install --quiet "cupy-cuda12x[ctk]"
-	status=0; $(BIN)/probegym doctor || status=1; $(MAKE) -k test test-long || status=1; \
-	$(BIN)/probegym speed card && exit $$status
+	status=0; $(BIN)/probegym doctor || status=1; $(BIN)/pytest $(PARALLEL) || status=1; \
+	$(BIN)/probegym speed card --strict && exit $$status
 
 reproduce: .venv/installed $(if $(STUDIES),$(if $(filter training,$(STUDIES)),.venv/rl),.venv/rl)
 	$(BIN)/python -m probegym.benchmarks.reproduce $(STUDIES)

@@ -13,14 +13,12 @@ import numpy as np
 
 from probegym.benchmarks.episodes import batch_bytes, play_batch
 from probegym.benchmarks.jobs import Item, Job, Jobs, Outcome, digest, prepare
-from probegym.physics.compiling import PROGRAMS
+from probegym.physics.compiling import programs_kept
 from probegym.physics.devices import card_bytes
 from probegym.physics.executor import Executor
 
 _TRIAL, _MOST = 32, 4096
 """The batch whose memory is counted to size the others for a card, and the largest."""
-_WINDOW = PROGRAMS - 2
-"""The groups that run together. Only so many programs stay compiled, and a few groups need two."""
 _HALTED = "ProviderError: The run was interrupted."
 
 
@@ -83,12 +81,15 @@ def batches_of(
 
 
 def _windows(jobs: Sequence[Job], groups: list[list[int]]) -> Iterator[tuple[int | None, Any]]:
-    """The groups that run together, and the episodes at once of those that wait on a model."""
-    crowds = defaultdict(list)
+    """The groups that run together, and the episodes at once of those that wait on a model.
+
+    Only so many programs stay compiled, and a few groups need two.
+    """
+    crowds, most = defaultdict(list), max(programs_kept() - 2, 1)
     for group in groups:
         crowds[jobs[group[0]].concurrency].append(group)
     for crowd, own in crowds.items():
-        yield from ((crowd, own[first : first + _WINDOW]) for first in range(0, len(own), _WINDOW))
+        yield from ((crowd, own[first : first + most]) for first in range(0, len(own), most))
 
 
 def groups_of(jobs: Sequence[Job]) -> list[list[int]]:

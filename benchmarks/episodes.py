@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import sys
 import time
+import warnings
 import zlib
 from typing import Any
 
@@ -46,7 +47,8 @@ def batch_bytes(jobs: Jobs, traced: bool, parts: Any, job: int, size: int) -> in
     try:
         items = [(job, seed) for seed in _drawable(jobs[job])] * size
         return needed_bytes(_run, *_arguments(jobs, traced, parts, items, False)[0])
-    except Exception:  # Its episodes will record why.
+    except Exception as error:
+        _warn_of(error, size)
         return sys.maxsize
 
 
@@ -62,7 +64,7 @@ def _drawable(job: Job) -> list[int]:
 def play_batch(
     jobs: Jobs, traced: bool, parts: Any, chunk: tuple[int, list[Item]]
 ) -> list[Outcome]:
-    """A batch that fails is run again an episode at a time, so that one spares the rest."""
+    """A batch that fails is run again in ever smaller ones, so that one episode spares the rest."""
     size, items = chunk
     try:
         job = jobs[items[0][0]]
@@ -77,9 +79,20 @@ def play_batch(
         longer = _attempt(jobs, traced, parts, padded, True) if any(short) else outcomes
         return [(longer if short[row] else outcomes)[row] for row in range(len(items))]
     except Exception as error:
-        if size > 1:
-            return [play_batch(jobs, traced, parts, (1, [item]))[0] for item in items]
-        return [failed_outcome(items[0], error)]
+        if size == 1:
+            return [failed_outcome(items[0], error)]
+        _warn_of(error, size)
+    # Each size is another program to compile, so they fall steeply.
+    size = max(size // 16, 1)
+    cuts = (items[first : first + size] for first in range(0, len(items), size))
+    return [own for cut in cuts for own in play_batch(jobs, traced, parts, (size, cut))]
+
+
+def _warn_of(error: Exception, size: int) -> None:
+    """An episode's own fault is recorded with it, but a device's would otherwise go unseen."""
+    if isinstance(error, jax.errors.JaxRuntimeError):
+        reason = str(error).partition("\n")[0][:200]
+        warnings.warn(f"A batch of {size} failed, so smaller ones run: {reason}", stacklevel=1)
 
 
 def _scripted(job: Job, script: Script, item: Item, traced: bool) -> Outcome:

@@ -164,7 +164,8 @@ def _lanes(
 
     def opened(episodes: Array) -> _Lane:
         chosen = jax.tree.map(lambda leaf: jnp.asarray(leaf)[episodes], instances)
-        return _over_lanes(begin)(chosen, given[episodes], episodes)
+        lanes: _Lane = _over_lanes(begin)(chosen, given[episodes], episodes)
+        return lanes
 
     def stored(results: Any, lanes: _Lane, which: Array) -> Any:
         rows = jnp.where(which, lanes.episode, count)

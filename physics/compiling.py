@@ -8,13 +8,13 @@ from typing import Any, ParamSpec, TypeVar
 import equinox as eqx
 import jax
 
-from probegym.physics.devices import current_device
+from probegym.physics.devices import card_bytes, current_device
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 PROGRAMS = 8
-"""How many programs `compiled_ahead` keeps. Each holds some 3,000 of the 65,530 maps allowed."""
+"""How many programs are kept. A CPU's each hold some 3,000 of the 65,530 maps allowed."""
 
 # XLA would split each operation over the cores that other chunks are using, which moves every
 # array between their caches; a chunk on one core is 15-25% faster.
@@ -67,7 +67,7 @@ def needed_bytes(function: Callable[..., Any], *args: Any) -> int:
 
 def _program(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     device, x64 = current_device(), bool(jax.config.read("jax_enable_x64"))
-    lock, compiled = _slot(function, shape_key(args), device, x64)
+    lock, compiled = _slots(device)(function, shape_key(args), x64)
     with lock:
         if not compiled:
             program = lowered(function, *put_on(args, device))
@@ -88,9 +88,14 @@ def shape_key(tree: Any) -> Any:
     return rest, tuple(None if a is None else (a.shape, a.dtype) for a in arrays)
 
 
-@functools.lru_cache(maxsize=PROGRAMS)
-def _slot(*key: Any) -> tuple[threading.Lock, list[Any]]:
-    return threading.Lock(), []
+def programs_kept() -> int:
+    """For each device. Cards have `PROGRAMS` each, and the devices of a CPU share them."""
+    return PROGRAMS if card_bytes() else max(PROGRAMS // jax.local_device_count(), 2)
+
+
+@functools.cache
+def _slots(device: Any) -> Callable[..., tuple[threading.Lock, list[Any]]]:
+    return functools.lru_cache(programs_kept())(lambda *key: (threading.Lock(), []))
 
 
 def split_arrays(tree: Any) -> tuple[list[Any], Any]:

@@ -53,10 +53,14 @@ def current_device() -> Any:
 
 
 def staying(tree: Any) -> AbstractContextManager[Any]:
-    """Keeps work on the one device that the user has put some of its arguments on, if any."""
+    """Keeps work on the one device that the user has put some of its arguments on, if any.
+
+    It sees through `grad` and `vmap`. Under `jit` an argument's place is not yet known.
+    """
     for leaf in jax.tree.leaves(tree) if shares() > 1 else ():
-        concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
-        if concrete and leaf.committed and len(leaf.devices()) == 1:
+        while isinstance(leaf, jax.core.Tracer):
+            leaf = getattr(leaf, "primal", getattr(leaf, "val", None))
+        if isinstance(leaf, jax.Array) and leaf.committed and len(leaf.devices()) == 1:
             there: AbstractContextManager[Any] = jax.default_device(*leaf.devices())
             return there
     return nullcontext()

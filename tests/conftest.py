@@ -55,7 +55,7 @@ def _release_compiled_code():
     from probegym.physics import compiling
 
     yield
-    compiling._slot.cache_clear()
+    compiling._slots.cache_clear()
     jax.clear_caches()
     gc.collect()
 

@@ -9,7 +9,9 @@ import pytest
 
 import probegym as pg
 import toy
-from probegym.physics import devices
+from probegym.benchmarks.cells import Cell
+from probegym.benchmarks.runner import run_cells
+from probegym.physics import compiling, devices
 from support import CHEAP, NARROW, beam, lopsided, part
 
 TASK = toy.Guessing(guesses=4)
@@ -56,8 +58,18 @@ def test_a_policys_gradient_is_summed_over_the_devices(count):
 def test_work_stays_where_the_user_has_put_it():
     third = jax.devices()[2]
     assert played(8, jax.device_put(np.float32(0.1), third)).scores.devices() == {third}
+    slope = jax.grad(lambda noise: played(8, noise).scores.mean())
+    assert slope(jax.device_put(np.float32(0.1), third)).devices() == {third}
     with jax.set_mesh(jax.make_mesh((4,), ("own",))):
         assert devices.shares() == 1
+
+
+def test_a_grid_compiles_each_agent_once_a_device(monkeypatch):
+    lowered, calls = compiling.lowered, []
+    monkeypatch.setattr(compiling, "lowered", lambda *args: calls.append(1) or lowered(*args))
+    agents = [pg.Agent(toy.Bisect(0.01 * n)) for n in range(1, 4)]
+    run_cells([Cell(TASK, agent, range(24)) for agent in agents])
+    assert 3 <= len(calls) <= 3 * 4
 
 
 def test_a_scan_and_its_gradient_are_sharded_by_probes():

@@ -1,7 +1,8 @@
 """The targets for one H100 or H200. Without a card, only the quick form of each runs."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from probegym.benchmarks.neutron.references import INSTRUMENTS
@@ -32,6 +33,14 @@ def _on_card(measure: Callable[[Worker, Comparison, bool], None]) -> None:
     COMPARISONS[measure.__name__] = compare
 
 
+@contextmanager
+def _noted(result: Comparison) -> Iterator[None]:
+    try:
+        yield
+    except ChildProcessError as error:
+        result.notes.append(str(error))
+
+
 @_on_card
 def multislice(worker: Worker, result: Comparison, quick: bool) -> None:
     """Beside abTEM on CuPy, or without that beside the time that memory alone would take."""
@@ -47,7 +56,7 @@ def multislice(worker: Worker, result: Comparison, quick: bool) -> None:
             f"{floor_s:.3g} s, or {floor_s / ours.seconds:.0%} of the time taken."
         )
         if (peer := stem.abtem_worker()) is not None:
-            with peer:
+            with peer, _noted(result):
                 if "cupy" in peer.call("libraries")[1]:
                     options = [{"batch": batch} for batch in ("auto", 32, 128, 512)]
                     theirs = stem.best_multislice(peer, options, ["cupy"], path, side, side)[0]
@@ -55,7 +64,7 @@ def multislice(worker: Worker, result: Comparison, quick: bool) -> None:
                     ratio = theirs.seconds / ours.seconds
                     result.checks.append(check("times abTEM's speed", ratio, "at_least", 2))
                     return
-    result.notes.append("abTEM with CuPy was not found. `make card` installs it.")
+    result.notes.append("abTEM with CuPy did not run. `make card` installs it.")
     result.checks.append(check("share of the floor", floor_s / ours.seconds, "at_least", 0.5))
 
 
@@ -110,8 +119,9 @@ def resets(worker: Worker, result: Comparison, quick: bool) -> None:
 def gradient(worker: Worker, result: Comparison, quick: bool) -> None:
     count = 1 if quick else 64
     label = f"the scan policy's gradient over {count} episodes"
-    result.timings.append(timing := worker.time(label, "policy_gradient", 1, count=count)[0])
-    result.notes.append(f"{1 / timing.seconds:.3g} steps a second.")
+    timing, needed = worker.time(label, "policy_gradient", 1, count=count)
+    result.timings.append(timing)
+    result.notes.append(f"{1 / timing.seconds:.3g} steps a second, in {needed / 1e9:.3g} GB each.")
 
 
 @_on_card

@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,6 +25,7 @@ from probegym.benchmarks.stem.scan_policy import new_parameters
 from probegym.benchmarks.stem.scan_training import stand_in
 from probegym.envs.episode import env_jit, start
 from probegym.oracle.stem.smooth import SUSPECT
+from probegym.physics.compiling import compiled_ahead, needed_bytes
 
 _TASK = "stem/defect_census"
 
@@ -109,12 +109,20 @@ def resets(count: int, fresh: bool) -> Work:
 
 @functools.cache
 def policy_gradient(count: int) -> Work:
-    """Of the scan policy, through whole episodes: rendering, noise and the trained analyst."""
+    """Of the scan policy, through whole episodes: rendering, noise and the trained analyst.
+
+    Returns the bytes that the compiler counts for it.
+    """
     env, instances, _ = episodes(count, "srtio3")
     analyst = pg.TrainedAnalyst(env.field, threshold=SUSPECT, differentiable=True)
     parameters = new_parameters(jax.random.key(0))
-    singly = jax.device_put(jax.tree.map(lambda leaf: leaf[:, None], instances))
-    return lambda: len(jax.block_until_ready(_slope(parameters, env, analyst, singly)))
+    call = _slope, parameters, env, analyst, jax.tree.map(lambda leaf: leaf[:, None], instances)
+
+    def work() -> int:
+        jax.block_until_ready(compiled_ahead(*call)())
+        return needed_bytes(*call)
+
+    return work
 
 
 def analyst_training(steps: int, batch: int) -> Work:
@@ -130,7 +138,6 @@ def analyst_training(steps: int, batch: int) -> Work:
 _negated = jax.jit(jnp.negative)
 
 
-@eqx.filter_jit
 @jax.grad
 def _slope(parameters: Any, env: Any, analyst: Any, instances: Any) -> Any:
     return jax.vmap(functools.partial(stand_in, parameters, env, analyst))(instances)[0].mean()

@@ -31,7 +31,7 @@ def workspace(quick: bool) -> Comparison:
             for gym, files in ((False, 0), (True, 0), (False, 1000)):
                 label = f"{calls} × {tool}" + " in Gymnasium" * gym + f", {files:,} more files"
                 how = {"tool": tool, "calls": calls, "gym": gym, "files": files}
-                result.timings.append(worker.time(label, "workspace", 2, False, **how)[0])
+                result.timings.append(worker.time(label, "workspace", 2, **how)[0])
     return result
 
 

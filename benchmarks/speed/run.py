@@ -18,7 +18,7 @@ from probegym.benchmarks.speed import (
     stm,
 )
 from probegym.benchmarks.speed.worker import Comparison, Timing
-from probegym.oracle.verdict import Verdict
+from probegym.oracle.verdict import Verdict, check
 from probegym.physics.errors import unknown_name
 from probegym.physics.executor import Progress
 
@@ -87,7 +87,12 @@ def speed(
     }
     comparisons = {}
     for name, run in chosen.items():
-        comparisons[name] = run(quick)
+        try:
+            comparisons[name] = run(quick)
+        except ChildProcessError as error:  # It must not cost the others' figures.
+            comparisons[name] = Comparison(
+                [], [check("seconds", None, "at_least", 0)], [str(error)]
+            )
         if progress is not None:
             progress(len(comparisons), len(chosen))
     machine = f"{platform.machine()}, {os.cpu_count()} cores, jax {version('jax')}" + (

@@ -162,7 +162,6 @@ def area(quick: bool) -> Comparison:
                         f"{method}, {cells}² cells, {job['side']}² pixels",
                         "image",
                         1,
-                        False,
                         **job,
                         **static,
                     )[0]

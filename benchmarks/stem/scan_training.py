@@ -59,6 +59,8 @@ _MOMENTS = 16
 """The moments in each of a rehearsal's two chunks."""
 _KEPT = 1024
 """How many past episodes of each world are rehearsed."""
+_TICKS = 10_000
+"""Scores count in whole ticks, which the record holds exactly, so that a resumed run agrees."""
 _USUAL = 64
 """How many of a world's latest scores make its usual one."""
 
@@ -179,7 +181,10 @@ def train_policy(
         make_instances(tasks[kind][0])
     jax.clear_caches()  # The programs that made the worlds would take the others' room.
     executor, scores = Executor(), record["scores"]
-    latest = {name: np.array([*[0] * _USUAL, *own][-_USUAL:], "f4") for name, own in scores.items()}
+    latest = {
+        name: np.round(_TICKS * np.array([*[0] * _USUAL, *own][-_USUAL:])).astype("f4")
+        for name, own in scores.items()
+    }
 
     def update(part: str, gradients: list[Any]) -> None:
         parameters[part], states[part] = _update(
@@ -205,8 +210,8 @@ def train_policy(
             map(str, chosen), executor.map(_play, chunks, parameters, fetched=False), strict=True
         ):
             past[name] = _filed(past[name], len(scores[name]), played)
-            latest[name], usual = _usual(latest[name], len(scores[name]), score)
-            scores[name].append(score)
+            latest[name], ticks, usual = _usual(latest[name], len(scores[name]), score)
+            scores[name].append(ticks)
             # Every world counts by its gain relative to its own usual score.
             gradients.append(_relative(gradient, usual))
         for part in parameters:
@@ -221,7 +226,7 @@ def train_policy(
         record["step"] = step + 1
         if record["step"] % plan.round_steps == 0 or record["step"] == plan.steps:
             for own in scores.values():
-                own[:] = [round(float(score), 4) for score in own]
+                own[:] = [x if isinstance(x, float) else float(x) / _TICKS for x in own]
         if record["step"] % plan.round_steps == 0 and record["step"] < plan.steps:
             save_progress(out, step + 1, record, weights=parameters, training=(states, past))
         if progress is not None:
@@ -278,10 +283,10 @@ def _filed(past: Played, count: int, played: Played) -> Played:
 
 
 @jax.jit
-def _usual(latest: Array, count: int, score: Array) -> tuple[Array, Array]:
-    """Scores count to four decimals, as the record holds them, so that a resumed run agrees."""
-    latest = jnp.append(latest[1:], score)
-    return latest, jnp.round(1e4 * latest).sum() / (1e4 * jnp.minimum(count + 1, _USUAL))
+def _usual(latest: Array, count: int, score: Array) -> tuple[Array, Array, Array]:
+    """The latest scores with this one, this one alone, both in ticks, and the usual score."""
+    latest = jnp.append(latest[1:], jnp.round(_TICKS * score))
+    return latest, latest[-1], latest.sum() / (_TICKS * jnp.minimum(count + 1, _USUAL))
 
 
 @jax.jit

@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 from probegym.kernels.batching import in_turn
 from probegym.kernels.neutron.tally import Reading, Sums, merged, reading, sums
-from probegym.physics.devices import sharded
+from probegym.physics.devices import sharded, staying
 from probegym.physics.errors import InputError, unknown_name
 from probegym.physics.neutron.components.monitors import Axis, Counted
 from probegym.physics.neutron.histograms import Limits, Tally, auto_limits, tally
@@ -105,7 +105,8 @@ class Beamline:
         most = 2**16 if isinstance(rays, jax.Array) else rays
         differentiable = jax.custom_jvp(measure)
         differentiable.defjvp(derivative, symbolic_zeros=True)
-        return differentiable(self._checked(values), jax.random.key_data(key), rays, goal)
+        with staying((values, key)):
+            return differentiable(self._checked(values), jax.random.key_data(key), rays, goal)
 
     def slopes(self, values: Values, names: Sequence[str], key: Array, pairs: int) -> Readings:
         """Each reading's derivatives, with a row for each name. Those of the errors are zero.

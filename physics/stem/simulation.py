@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from probegym.kernels.stem.multislice import Readout
 from probegym.kernels.stem.optics import wavelength_a
 from probegym.physics.compiling import is_traced
-from probegym.physics.devices import sharded
+from probegym.physics.devices import sharded, staying
 from probegym.physics.errors import InputError
 from probegym.physics.executor import Executor, Progress
 from probegym.physics.seeds import check_seed, fold, stream
@@ -106,6 +106,12 @@ class Simulation:
         key: Array | None = None,
     ) -> Readout:
         """Like calling the simulation, with the patterns too: [thickness, y, x, ky, kx]."""
+        with staying((specimen, microscope, key)):
+            return self._readout(specimen, microscope, key)
+
+    def _readout(
+        self, specimen: Specimen | None, microscope: Microscope | None, key: Array | None
+    ) -> Readout:
         plan, (specimen, microscope) = self.plan, self._served(specimen, microscope)
         root = stream(0, "phonons") if key is None else key
         setup = make_setup(plan, specimen, microscope)

@@ -156,11 +156,15 @@ def speed(
     quick: Annotated[
         bool, typer.Option("--quick", help="Small jobs that check the set-up, not the targets.")
     ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 unless every target was met.")
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Time probegym beside its peers on this machine (about half an hour)."""
+    """Time probegym beside its peers on this machine (about an hour)."""
     from probegym.benchmarks.speed.run import speed as run
 
     with working("Comparisons") as progress:
         report = run(suite, only=only or (), quick=quick, progress=progress)
     emit(json, report.record(), report.text())
+    raise typer.Exit(strict and not report.record()["passed"])

@@ -172,5 +172,5 @@ def _report(made: Any, out: Path, as_json: bool) -> None:
         as_json,
         record,
         f"Wrote {out}: {rows} × {columns} tiles of {made.field.pixel_nm:g} nm pixels, "
-        f"{width_nm:.1f} × {height_nm:.1f} nm, with {marks:,} defects or particles.",
+        f"{width_nm:.1f} × {height_nm:.1f} nm, with defects or particles: {marks:,}.",
     )

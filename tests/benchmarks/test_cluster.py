@@ -1,5 +1,6 @@
 """One grid in this process, on four devices and on Dask; and batches that fit a card."""
 
+import jax
 import pytest
 from distributed import LocalCluster
 
@@ -29,6 +30,22 @@ def test_a_worker_with_another_version_stops_the_run(monkeypatch):
         pytest.raises(pg.InputError, match="A worker's task_version"),
     ):
         pg.run(grid, scheduler=cluster.scheduler_address)
+
+
+def test_a_batch_that_the_device_refuses_runs_in_smaller_ones(monkeypatch):
+    attempt, sizes = episodes._attempt, []
+
+    def cramped(jobs, traced, parts, items, long):
+        sizes.append(len(items))
+        if len(items) > 2:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return attempt(jobs, traced, parts, items, long)
+
+    monkeypatch.setattr(episodes, "_attempt", cramped)
+    with pytest.warns(UserWarning, match="A batch of 33 failed.*Out of memory"):
+        result = pg.evaluate("toy:Guessing", "toy:bisect", range(33), batch=33)
+    assert sizes == [33] + [2] * 17
+    assert len(set(result.scores)) == 33
 
 
 def test_batches_fill_half_a_card_and_change_no_score(monkeypatch):
