@@ -16,7 +16,7 @@ demo: .venv/installed
 	$(BIN)/probegym demo
 
 test: .venv/installed
-	$(BIN)/pytest $(PARALLEL) -m "not long and not outside"
+	$(BIN)/pytest $(PARALLEL) --light -m "not long and not outside"
 
 test-long: .venv/installed
 	$(BIN)/pytest $(PARALLEL) -m "long and not outside"

@@ -47,11 +47,14 @@ def over_points(
 def in_lines(
     columns: tuple[np.ndarray, ...], line: int, lines: int, dtype: Any = "f4"
 ) -> Iterator[Any]:
-    """Chunks of [lines, line, ...], each with the number of its lines in use."""
+    """Chunks of [lines, line, ...], each with the number of its lines in use.
+
+    With no `dtype`, each column keeps its own.
+    """
     for first in range(0, len(columns[0]), line * lines):
         count, blocks = min(line * lines, len(columns[0]) - first), []
         for column in columns:
-            block = np.zeros((line * lines, *column.shape[1:]), dtype)
+            block = np.zeros((line * lines, *column.shape[1:]), dtype or column.dtype)
             block[:count] = column[first : first + count]
             block[count : count + -count % line] = block[count - 1]
             blocks.append(block.reshape(lines, line, *column.shape[1:]))

@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+from importlib.metadata import entry_points, version
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -24,6 +25,22 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail if a peer or program is missing")
+    parser.addoption("--light", action="store_true", help="have XLA optimise less on a CPU")
+
+
+def pytest_configure(config):
+    """Compiling is two thirds of the short tests' time, and these flags about halve it."""
+    if config.getoption("--light"):
+        flags = "--xla_backend_optimization_level=0"
+        if version("jaxlib").startswith("0.10."):
+            flags = "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
+        if not jax_has_cards():
+            os.environ.setdefault("XLA_FLAGS", flags)
+
+
+def jax_has_cards():
+    """Asking JAX would start it, after which no flag is read."""
+    return bool(entry_points(group="jax_plugins"))
 
 
 @pytest.fixture

@@ -63,5 +63,5 @@ def over_frequencies(
         raise InputError(f"At most {MAX_FREQUENCIES:,} frequencies are allowed. Split them.")
     if is_traced((shared, columns)):
         return map_lines(functools.partial(function, *shared), columns, line)
-    chunks = in_lines(columns, line, lines, np.result_type(*columns))
+    chunks = in_lines(columns, line, lines, None)
     return joined(spread(each_line, chunks, function, shared), count)

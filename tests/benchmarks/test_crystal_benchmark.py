@@ -71,6 +71,7 @@ def test_the_gate_rejects_structures_that_share_one_answer():
     assert result.probes["guess"].mean < 0.6
 
 
+@pytest.mark.long
 def test_training_learns_and_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr(training, "_ROUND", 10)
     schedule = {"crystals": 7, "steps": 20, "batch": 16}

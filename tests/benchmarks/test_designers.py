@@ -60,6 +60,7 @@ def test_the_gradient_agent_passes_at_once_and_its_run_can_be_regraded(tmp_path)
     assert "gradient" in pg.report(tmp_path / "run").read_text()
 
 
+@pytest.mark.long
 def test_the_gradient_outruns_a_search_with_five_times_its_simulations():
     assert race.finish("gradient", 40, 0, rate=0.06) > race.finish("CMA-ES", 400, 0) + 0.1
 
@@ -68,6 +69,7 @@ def test_the_shipped_policy_gains_from_the_ladder():
     assert pg.evaluate(MATCH, "grpo", range(100)).mean > 0.6
 
 
+@pytest.mark.long
 def test_training_resumes_and_writes_an_agent(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "_SAVE_EVERY", 3)
     options = {"updates": 6, "instances": 8}

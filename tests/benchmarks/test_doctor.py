@@ -47,6 +47,12 @@ def test_every_kernel_agrees_with_float64(suite, monkeypatch):
     assert steps[-1] == (len(report.kernels.checks), len(run.SUITES[suite]))
 
 
+@pytest.mark.long
+def test_every_kernel_agrees_when_compiled_as_for_a_user():
+    report = pg.doctor()
+    assert report.passed, report.kernels.text()
+
+
 def test_every_kernel_module_has_a_case_or_a_reason():
     folder = ROOT / "kernels"
     names = {".".join(p.relative_to(folder).with_suffix("").parts) for p in folder.rglob("*.py")}

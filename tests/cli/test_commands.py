@@ -105,6 +105,7 @@ def test_a_run_with_a_failed_episode_says_so_in_its_status(run, toy, tmp_path):
     assert json.loads(run("report squared --json")[1]) == {"page": "squared/report.html"}
 
 
+@pytest.mark.long
 def test_an_image_is_analysed_imported_with_those_labels_and_run_under_a_label(run):
     assert run("stem world srtio3 --seed 3 --set tiles=3 -o w.h5")[0] == 0
     world = pg.read_world("w.h5")

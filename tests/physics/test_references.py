@@ -27,6 +27,7 @@ def test_static_lattices(name):
     assert errors["default grids"] <= 0.02
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("method", "bound"), [("multislice", 0.05), ("absorptive", 0.06)])
 def test_a_thermal_lattice(method, bound):
     specimen, scan, numerics, reference = abtem_case("srtio3_phonons")

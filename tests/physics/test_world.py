@@ -56,6 +56,7 @@ def test_a_defect_and_a_particle_agree_with_frozen_phonons():
     assert fidelity.patch(particles, 0, 5, 20, phonons=12).error < 0.08
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", CRYSTALS)
 def test_labels_lie_on_their_columns_in_every_corner(name):
     world = pg.make_world(name, 7)
