@@ -15,9 +15,9 @@ from probegym.benchmarks.tables import Row, Studies, yes_or_no
 from probegym.physics.errors import need_extra
 
 _GRIDS = {
-    "stem/defect_census": ["raster", "random"],
+    "stem/defect_census": ["random"],
     "stm/P5": ["reference"],
-    "neutron/guide_match": ["random_search", "formula"],
+    "neutron/guide_match": ["random_search"],
     "crystal/system": ["cnn"],
     "compmat/spin_waves": ["reference"],
 }
