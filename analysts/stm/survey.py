@@ -32,6 +32,7 @@ class Survey:
         self.frames = dict(sorted(frames.items(), key=lambda item: item[1].t_start_s))
         self.spectra = {name: own for name, own in data.items() if isinstance(own, Spectrum)}
         self.sensor, self.tip_weights = sensor, tip_weights
+        self._rings: dict[str, corral.Ring | InputError] = {}
 
     def each(self, work: Callable[[Frame], Finding]) -> Jobs:
         for name in self.frames:
@@ -44,6 +45,17 @@ class Survey:
         if not frame.feedback or "z" not in frame.images:
             raise InputError("It is no topograph: the feedback was off, or there is no Z.")
         return images.finished_part(frame)
+
+    def ring_in(self, name: str) -> corral.Ring:
+        """The search is the slowest of all, and two analysts need it."""
+        if name not in self._rings:
+            try:
+                self._rings[name] = _ring(self.topograph(name))
+            except InputError as error:
+                self._rings[name] = error
+        if isinstance(found := self._rings[name], InputError):
+            raise found
+        return found
 
     def sweeps(self, kind: str) -> list[list[str]]:
         """Grouped by their biases, if they are bias sweeps."""
@@ -91,7 +103,7 @@ class Survey:
         def work(names: list[str]) -> Finding:
             frame, avoid = self.topograph(names[0]), None
             with contextlib.suppress(InputError):
-                ring = _ring(frame)
+                ring = self.ring_in(names[0])
                 avoid = ring.centre_nm, ring.radius_nm + 3
             spectrum = self.spectra[names[1]] if names[1:] else None
             found = diagnose(frame, spectrum, avoid, self.tip_weights, least=2)
@@ -125,7 +137,8 @@ class Survey:
         return self.each(work)
 
     def ring(self) -> Jobs:
-        return self.each(lambda frame: _ring(frame)._asdict())
+        for name in self.frames:
+            yield [name], lambda names: self.ring_in(*names)._asdict()
 
     def peaks(self) -> Jobs:
         for names in (own for group in self.sweeps("sts") for own in self.places(group, 0.1)):
