@@ -56,7 +56,7 @@ def regions(image: np.ndarray) -> Regions:
     sides = spread(spread(bright, np.maximum, reach), np.minimum, reach)
     darkness = 1 - bright / np.maximum(sides, 90).astype(np.float32)
     # A thin or blurred line is less dark.
-    level = 1 - 0.33 * float(np.quantile(np.append(darkness[darkness > 0.25], 0.3), 0.8))
+    level = 1 - 0.33 * float(np.quantile(np.append(darkness[darkness > 0.25], [0.3]), 0.8))
     labels, count = ndimage.label(darkness < 1 - level)
     inner = spread(labels > 0, np.minimum, 1)
     deep = spread(inner, np.minimum, 1)
