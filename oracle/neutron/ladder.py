@@ -102,7 +102,9 @@ def climb(
     noise."""
     values, targets = measured.values, problem.targets
     if family.matching:
-        ratio = 1 / jnp.maximum((jnp.abs(values / targets - 1) / tolerances).max(), 1e-6)
+        # The gradient of `max` is infinite if XLA rounds its operand differently in two kernels.
+        misses = jnp.abs(values / targets - 1) / tolerances
+        ratio = 1 / jnp.maximum(misses[misses.argmax()], 1e-6)
     else:
         ratio = values[0] / targets[0]
     bound = family.bound(family.named(problem.context, design)) if family.bound else jnp.inf
