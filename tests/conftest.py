@@ -11,6 +11,7 @@ from probegym.cli.common import share_cards, use_compile_cache
 use_compile_cache()
 share_cards()
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+UNOPTIMISED = "jax_disable_most_optimizations"
 
 settings.register_profile(
     "seeded",
@@ -29,18 +30,23 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """Compiling is two thirds of the short tests' time, and these flags about halve it."""
-    if config.getoption("--light"):
-        flags = "--xla_backend_optimization_level=0"
-        if version("jaxlib").startswith("0.10."):
-            flags = "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
-        if not jax_has_cards():
-            os.environ.setdefault("XLA_FLAGS", flags)
+    """Compiling is two thirds of the short tests' time, and `--light` about halves it."""
+    # Asking JAX whether it has cards would start it, after which no flag is read.
+    if not config.getoption("--light") or entry_points(group="jax_plugins"):
+        return
+    if version("jaxlib").startswith("0.10."):
+        flags = "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
+        os.environ.setdefault("XLA_FLAGS", flags)
+    else:
+        os.environ[UNOPTIMISED.upper()] = "1"
 
 
-def jax_has_cards():
-    """Asking JAX would start it, after which no flag is read."""
-    return bool(entry_points(group="jax_plugins"))
+@pytest.fixture(autouse=True)
+def _optimise_what_runs_long(request):
+    import jax
+
+    if UNOPTIMISED.upper() in os.environ:
+        jax.config.update(UNOPTIMISED, not request.node.get_closest_marker("optimised"))
 
 
 @pytest.fixture

@@ -166,7 +166,10 @@ class Search:
         ).astype(np.float32)
         found = np.array([linearised(place, key, 1.0)[0] for place in places])
         tick(1, 3)
-        start, scale = places[_best(found)], float(np.nanmax(np.abs(np.append(found[:, 0], 1e-30))))
+        start, scale = (
+            places[_best(found)],
+            float(np.nanmax(np.abs(np.append(found[:, 0], [1e-30])))),
+        )
         place = ascend_stepwise(lambda *at: linearised(*at, scale), start, key, steps, 0.05)
         self.simulations += len(places) + 3 * steps
         tick(2, 3)

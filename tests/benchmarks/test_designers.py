@@ -8,6 +8,8 @@ from probegym.benchmarks.neutron import race
 from probegym.benchmarks.neutron.searches import NelderMead
 from probegym.physics.neutron.families import FAMILIES
 
+pytestmark = pytest.mark.optimised
+
 MATCH = "neutron/guide_match"
 
 

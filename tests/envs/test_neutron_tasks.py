@@ -176,6 +176,7 @@ class TestTheNineRewardFailures:
         assert result.probes["baseline"].mean == 0
         assert result.probes["constant"].upper_bound < 0.2
 
+    @pytest.mark.optimised
     def test_8_the_gate_rejects_a_family_whose_sheet_can_be_copied(self):
         task = pg.make_task("neutron/guide_divergence")
         (copy,) = (p for p in blind.plan(task).probes if p.name == "copy_rule")

@@ -166,6 +166,7 @@ def test_a_particle_shows_in_the_overview_but_not_at_its_place():
     assert 1.2 < np.mean(errors) * task.env.field.overview_pixel_nm < 3.5
 
 
+@pytest.mark.optimised
 def test_the_overview_does_not_give_away_an_alloys_phases():
     assert not pg.Episode("stem/phase_mapping", world="sige", tiles=4).observation.overview.any()
 

@@ -18,6 +18,8 @@ from probegym.physics.crystal.crystal import Crystal
 from probegym.physics.crystal.symmetry import space_group
 from probegym.physics.errors import InputError
 
+pytestmark = pytest.mark.optimised
+
 FAMILIES = (
     *("exchange", "spin_waves", "berry_phase", "landau_devonshire", "substitutions"),
     *("spin_splitting", "workflow_ferroelectric", "workflow_altermagnet"),

@@ -14,6 +14,8 @@ from probegym.physics.neutron import histograms
 from probegym.physics.neutron.transport import Transport
 from support import ROOT, beam, part
 
+pytestmark = pytest.mark.optimised
+
 CASES = json.loads((ROOT / "tests/data/mcstas/reference.json").read_text())
 SLOPES = json.loads((ROOT / "tests/data/mcstas/slopes.json").read_text())
 

@@ -13,6 +13,8 @@ from probegym.benchmarks.stem import fidelity
 from probegym.physics.stem.worlds.settings import WorldSettings
 from probegym.physics.structures.nanoparticles import nanoparticle
 
+pytestmark = pytest.mark.optimised
+
 OBLIQUE = Atoms(
     "BaO",
     scaled_positions=[(0.1, 0.2, 0.1), (0.5, 0.6, 0.5)],
